@@ -1,0 +1,70 @@
+"""How every benchmark is timed: alternately with its peers, in one process, until the result is ready."""
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+PAUSE = 0.12  # Idle BLAS threads spin for a moment, and would slow whatever runs next.
+
+
+@dataclass
+class Case:
+    """One row of a table. `ours` and each of `peers` take no arguments and do the whole job."""
+
+    work: str
+    data: str
+    ours: Callable
+    peers: dict[str, Callable]
+
+
+def seconds(function, at_least=0.0):
+    """The median time of one call, over as many as fit into `at_least` seconds."""
+    times = []
+    while not times or sum(times) < at_least:
+        start = time.perf_counter()
+        jax.block_until_ready(function())
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def paused(function):
+    time.sleep(PAUSE)
+    return seconds(function, 0.05)
+
+
+def measure(case, rounds=3):
+    """Our first and warm times, the fastest peer with its time, and the median of the rounds' ratios."""
+    with warnings.catch_warnings(action="ignore"):
+        first = seconds(case.ours)
+        screened = {name: paused(peer) for name, peer in case.peers.items()}
+        peer = min(screened, key=screened.get)
+        rounds = 1 if screened[peer] > 3 else rounds
+        ours, theirs = np.transpose([(paused(case.ours), paused(case.peers[peer])) for _ in range(rounds)])
+    return {
+        "work": case.work,
+        "data": case.data,
+        "first": first,
+        "ours": np.median(ours),
+        "peer": peer,
+        "theirs": np.median(theirs),
+        "ratio": np.median(theirs / ours),
+    }
+
+
+def features(n, d, dtype, correlated, seed=0):
+    """Gaussian columns: independent, or sharing a few factors with decaying strengths."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d), dtype=np.float32)
+    if correlated:
+        k = min(d, 20)
+        loadings = rng.standard_normal((k, d)) * 0.8 ** np.arange(k)[:, None]
+        X = 0.3 * X + 0.6 * rng.standard_normal((n, k), dtype=np.float32) @ loadings.astype(np.float32)
+    return X.astype(dtype, copy=False)
+
+
+def describe(shape, correlated):
+    return "×".join(map(str, shape)) + (" correlated" if correlated else " independent")

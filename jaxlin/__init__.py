@@ -1,0 +1,7 @@
+"""Linear classifiers and the reductions that feed them, as compiled, pure JAX functions."""
+
+from jaxlin import standardize
+from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
+from jaxlin._status import Info, Status, check
+
+__all__ = ["ConvergenceError", "ConvergenceWarning", "Info", "InputError", "Status", "check", "standardize"]

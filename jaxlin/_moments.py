@@ -1,0 +1,94 @@
+"""Weighted, centred moments that are accurate in float32 in any units."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _rows
+from jaxlin._compile import precise
+
+
+class Frame(NamedTuple):
+    """A shift and a unit for each column, after which its products neither cancel, overflow nor underflow."""
+
+    centre: jax.Array  #: (d,) the mean, to rounding; exactly the value of a constant column
+    unit: jax.Array  #: (d,) of the order of the column's spread; 1 for a constant column
+    varies: jax.Array  #: (d,) false for a column that is exactly constant
+    finite: jax.Array  #: () whether every row that has weight is finite
+
+    def apply(self, X: jax.Array) -> jax.Array:
+        """Rows (n, d) in this frame."""
+        return (X - self.centre[None]) * (1 / self.unit)[None]
+
+
+class Moments(NamedTuple):
+    """The first two moments of the rows, in a frame."""
+
+    frame: Frame
+    offset: jax.Array  #: (d,) the mean in the frame: the little that rounding left
+    scatter: jax.Array  #: the covariance in the frame, divided by n: (d, d), or its diagonal (d,)
+
+    @property
+    def mean(self) -> jax.Array:
+        """The columns' means in the data's units, shape (d,)."""
+        return self.frame.centre + self.offset * self.frame.unit
+
+    @property
+    def scale(self) -> jax.Array:
+        """The columns' standard deviations in the data's units, with 1 for a constant column, shape (d,)."""
+        variance = self.scatter if self.scatter.ndim == 1 else jnp.diagonal(self.scatter)
+        return jnp.sqrt(jnp.where(self.frame.varies, variance, 1)) * self.frame.unit
+
+
+def frame(share: jax.Array, X: jax.Array) -> Frame:
+    """Find a frame in one pass, from the distances to one actual row. It carries no gradient."""
+    share, X = jax.lax.stop_gradient((share, X))
+    pivot = _rows.heaviest(share, X)
+
+    def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+        gaps = _rows.present(share, X - pivot[None])
+        lifted = share * lift
+        return lifted @ gaps, lifted @ jnp.abs(gaps)
+
+    lift = len(X) ** 0.5  # Halfway between a share of 1/n, which underflows, and a sum, which overflows.
+    shift, spread = (sums / lift for sums in _rows.total(distances, share, X))
+    return Frame(pivot + shift, jnp.where(spread > 0, spread, 1), spread > 0, jnp.isfinite(spread).all())
+
+
+def moments(share: jax.Array, X: jax.Array, *, full: bool) -> Moments:
+    """The mean with the covariance (`full`) or the variances, in two passes. `share` sums to 1."""
+    found = frame(share, X)
+    offset, second = _raw_moments(full, found, share, X)
+    return Moments(found, offset, second - (jnp.outer(offset, offset) if full else offset**2))
+
+
+def gram(Z: jax.Array) -> jax.Array:
+    """ZᵀZ. XLA has no symmetric product, so a wide one is split and only its upper blocks are computed."""
+    d = Z.shape[1]
+    if d < 384:
+        return Z.T @ Z
+    left, right = Z[:, : d // 2], Z[:, d // 2 :]
+    corner = left.T @ right
+    return jnp.block([[gram(left), corner], [corner.T, gram(right)]])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _raw_moments(full: bool, frame: Frame, share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def sums(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+        root = jnp.sqrt(share)
+        Z = _rows.present(share, frame.apply(X)) * root[:, None]
+        return root @ Z, gram(Z) if full else jnp.ones_like(root) @ Z**2
+
+    return _rows.total(sums, share, X, rows=max(2048, (1 << 19) // X.shape[1]) if full else None)
+
+
+@_raw_moments.defjvp
+@precise
+def _raw_moments_jvp(full: bool, primals: Any, tangents: Any) -> Any:
+    def plain(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+        Z = primals[0].apply(_rows.usable(share, X))
+        return share @ Z, (Z * share[:, None]).T @ Z if full else share @ Z**2
+
+    return _raw_moments(full, *primals), jax.jvp(plain, primals[1:], tangents[1:])[1]

@@ -1,0 +1,96 @@
+"""Passes over weighted rows, in blocks that stay in cache and on the device that holds them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+_BLOCK_ELEMENTS = 1 << 19
+_FEWEST_BLOCK_ROWS = 256
+
+
+def shares(weights: jax.Array | None, X: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each row's share of the total weight (n,), that total, and whether the weights are valid."""
+    if weights is None:
+        return jnp.full(len(X), 1 / len(X), X.dtype), jnp.asarray(len(X), X.dtype), jnp.asarray(True)
+    total = weights.sum()
+    return weights / total, total, (weights >= 0).all() & (total > 0) & jnp.isfinite(total)
+
+
+def present(share: jax.Array, values: jax.Array) -> jax.Array:
+    """`values` (n, ...) with zeros in the rows of zero weight, which may hold anything, even NaN."""
+    return jnp.where(_per_row(share, values) != 0, values, 0)
+
+
+def usable(share: jax.Array, values: jax.Array) -> jax.Array:
+    """Like `present`, but finite values stay, so that the gradient at a weight of zero is right."""
+    return jnp.where((_per_row(share, values) != 0) | jnp.isfinite(values), values, 0)
+
+
+def total(
+    term: Callable[..., Any], share: jax.Array, X: jax.Array, *more: Any, rows: int | None = None
+) -> Any:
+    """Sum `term(share, X, *more)`, a pytree, over blocks of `rows` rows.
+
+    `term` is traced once. It must ignore rows whose share is zero, which is how the last block drops the
+    rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
+    derivative rules call `term` on all rows instead.
+    """
+    size = rows or max(_FEWEST_BLOCK_ROWS, _BLOCK_ELEMENTS // X.shape[1])
+
+    def over_shard(share: jax.Array, *arrays: Any) -> Any:
+        n = len(share)
+        n_blocks = -(-n // size)
+        if n_blocks <= 2:
+            return term(share, *arrays)
+        length = -(-n // n_blocks)
+
+        @jax.jit
+        def block(i: jax.Array) -> Any:
+            start = jnp.minimum(i * length, n - length)
+            cut = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length), (share, *arrays))
+            fresh = start + jnp.arange(length, dtype=jnp.int32) >= i * length
+            return term(jnp.where(fresh, cut[0], 0), *cut[1:])
+
+        def add(sums: Any, i: jax.Array) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, block(i)), None
+
+        zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), block.eval_shape(jnp.int32(0)))
+        return lax.scan(add, zeros, jnp.arange(n_blocks, dtype=jnp.int32))[0]
+
+    if n_shards(X) == 1:
+        return over_shard(share, X, *more)
+    return jax.tree.map(lambda sums: sums.sum(0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more)))
+
+
+def sample(size: int, share: jax.Array, X: jax.Array, *more: Any) -> tuple[Any, ...]:
+    """About `size` evenly spaced rows of each array, taken on the device that holds them."""
+    stride = len(X) // size
+    if stride <= 1:
+        return share, X, *more
+    parts = _split(n_shards(X), share, X, *more)
+    return jax.tree.map(lambda a: a[:, ::stride].reshape(-1, *a.shape[2:]), parts)
+
+
+def heaviest(share: jax.Array, X: jax.Array) -> jax.Array:
+    """The first row of X that has the largest weight, shape (d,)."""
+    share, X = _split(n_shards(X), share, X)
+    candidates = jax.vmap(lambda share, X: X[share.argmax()])(share, X)
+    return candidates[share.max(1).argmax()]
+
+
+def n_shards(X: jax.Array) -> int:
+    """Into how many equal runs the rows can be cut so that none spans two devices."""
+    mesh = jax.typeof(X).sharding.mesh
+    return 1 if mesh.empty or mesh.manual_axes else math.gcd(len(X), mesh.size)
+
+
+def _split(count: int, *arrays: Any) -> tuple[Any, ...]:
+    return jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), arrays)
+
+
+def _per_row(share: jax.Array, values: jax.Array) -> jax.Array:
+    return share.reshape(-1, *[1] * (values.ndim - 1))

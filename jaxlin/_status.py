@@ -1,0 +1,182 @@
+"""How a fit fails: compiled code computes a status, and the host turns it into an error with a remedy."""
+
+import warnings
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._convert import describe_nonfinite, is_on_host
+from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
+from jaxlin._types import Converted, Data, Params
+
+
+class Status(IntEnum):
+    """Why a fit ended. `Status(int(info.status)).name` spells it out."""
+
+    OK = 0
+    BAD_VALUES = 1
+    BAD_LABELS = 2
+    MISSING_CLASS = 3
+    BAD_WEIGHTS = 4
+    BAD_OPTION = 5
+    NO_VARIANCE = 6
+    SEPARATION = 7
+    NO_CONVERGENCE = 8
+    DIVERGED = 9
+
+
+class Info(NamedTuple):
+    """What `fit` returns beside the params. Under `vmap`, each field has one entry for each lane.
+
+    Attributes
+    ----------
+    ok : bool array, shape ()
+        Whether the params are the answer.
+    status : int array, shape ()
+        A `Status`.
+    n_iter : int array, shape ()
+        Iterations taken.
+    loss : float array, shape ()
+        The model's `loss` at the params.
+    """
+
+    ok: jax.Array
+    status: jax.Array
+    n_iter: jax.Array
+    loss: jax.Array
+
+
+_REMEDIES = {
+    Status.BAD_VALUES: "The data holds NaN or infinity. Drop or fill those values, or give their rows weight 0.",
+    Status.BAD_LABELS: (
+        "y must hold the labels 0 to K-1 (0 and 1 for logistic), with none missing. "
+        "Encode other labels with jaxlin.labels.encode."
+    ),
+    Status.MISSING_CLASS: (
+        "A class has no row of positive weight in y. Number the classes that occur with jaxlin.labels.encode; "
+        "in cross-validation, use stratified folds or merge rare classes."
+    ),
+    Status.BAD_WEIGHTS: "sample_weight and class_weight must be finite, not negative, and not all zero.",
+    Status.BAD_OPTION: (
+        "An option is out of range: l2, l1 and tol must be finite and not negative, start finite, "
+        "variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
+    ),
+    Status.NO_VARIANCE: "Every column of X is constant over the rows that have weight: there is nothing to fit.",
+    Status.SEPARATION: (
+        "The classes are separable, completely or in part, so the likelihood has no finite maximum. "
+        "Add a penalty (l2=1.0), pass firth=True to logistic.fit, or drop the columns that separate them."
+    ),
+    Status.NO_CONVERGENCE: (
+        "The fit did not converge. Raise max_iter or tol, or pass allow_unconverged=True for the last iterate."
+    ),
+    Status.DIVERGED: "The iterates became NaN or infinite. Lower the learning rate, or rescale the data.",
+}
+
+
+def check(info: Any) -> None:
+    """Raise the error that an eager `fit` would have, for a fit that ran under `jit` or `vmap`.
+
+    Parameters
+    ----------
+    info : Info
+        From any `fit`, with fields of any shape. The message names the lanes that failed.
+
+    Raises
+    ------
+    InputError, ConvergenceError
+
+    Examples
+    --------
+    >>> import jax, jaxlin
+    >>> _, info = jax.jit(jaxlin.standardize.fit)(jax.numpy.eye(3))
+    >>> jaxlin.check(info)
+    """
+    if not hasattr(info, "status"):
+        raise InputError("check takes the info that fit returns, the second of (params, info).")
+    if isinstance(info.status, jax.core.Tracer):
+        raise InputError("check needs concrete values: return info from jit or vmap, and check it outside.")
+    status = to_host(info.status)
+    failures = [Status(code) for code in np.unique(status) if code != Status.OK]
+    if failures:
+        kind = InputError if failures[0] < Status.SEPARATION else ConvergenceError
+        raise kind("\n".join(_name_lanes(status == code) + _REMEDIES[code] for code in failures))
+
+
+def first_failure(*checks: tuple[Any, Any]) -> jax.Array:
+    """The status of the first (failed, status) pair that failed, or OK."""
+    status = jnp.int32(Status.OK)
+    for failed, code in reversed(checks):
+        status = jax.lax.select(jnp.asarray(failed), jnp.int32(code), status)
+    return status
+
+
+def poison(tree: Any, keep: jax.Array) -> Any:
+    """Turn every leaf into NaN unless `keep`. A product, so that gradients turn into NaN too."""
+    return jax.tree.map(lambda x: x * jnp.where(keep, 1, jnp.nan).astype(x.dtype), tree)
+
+
+def finish(
+    params: Params, status: jax.Array, n_iter: Any, loss: jax.Array, allow_unconverged: bool = False
+) -> tuple[Params, Info]:
+    """The last line of a compiled fit: NaN params and loss unless it succeeded."""
+    ok = status == Status.OK
+    params, loss = poison((params, loss), ok | (allow_unconverged & (status == Status.NO_CONVERGENCE)))
+    return params, Info(ok, status, jnp.asarray(n_iter, jnp.int32), loss)
+
+
+def report(
+    info: Info, data: Mapping[str, Data], weights: Converted | None = None, allow_unconverged: bool = False
+) -> None:
+    """The last step of a public fit: raise or warn if the status is concrete.
+
+    `data` holds the arguments as the user passed them, by name, so that a message can name a column.
+    """
+    if isinstance(info.status, jax.core.Tracer):
+        return
+    status = to_host(info.status)
+    if not status.any():
+        return
+    if allow_unconverged and (status == Status.NO_CONVERGENCE).all():
+        message = f"The fit did not converge in {info.n_iter} iterations; these params are the last iterate."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return
+    if np.isin(status, (Status.BAD_VALUES, Status.BAD_LABELS)).any():
+        _raise_for_nonfinite(data, weights)
+    check(info)
+
+
+def report_rows(finite: jax.Array, params: Any, data: Mapping[str, Data]) -> None:
+    """The last step of a public transform or predict: if `finite` is concretely false, say why."""
+    if isinstance(finite, jax.core.Tracer) or to_host(finite):
+        return
+    if any(is_on_host(leaf) and np.isnan(leaf).any() for leaf in jax.tree.leaves(params)):
+        raise InputError("params hold NaN: they come from a fit that failed. jaxlin.check(info) says why.")
+    _raise_for_nonfinite(data, None)
+    raise InputError(f"The result is not finite: {' or '.join(data)} holds NaN, or values too large to use.")
+
+
+def to_host(array: Any) -> np.ndarray:
+    """A concrete array's values, collected from the other processes if they hold some."""
+    if is_on_host(array):
+        return np.asarray(array)
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(array, tiled=True)
+
+
+def _raise_for_nonfinite(data: Mapping[str, Data], weights: Converted | None) -> None:
+    for name, values in data.items():
+        if where := describe_nonfinite(values, name, weights):
+            raise InputError(f"{where} Drop that row or fill the value in.")
+
+
+def _name_lanes(failed: np.ndarray) -> str:
+    if failed.ndim == 0:
+        return ""
+    lanes = [str(lane[0] if len(lane) == 1 else tuple(lane)) for lane in np.argwhere(failed).tolist()]
+    listed = ", ".join(lanes[:10]) + (", ..." if len(lanes) > 10 else "")
+    return f"{len(lanes)} of {failed.size} lanes failed ({listed}): "

@@ -1,0 +1,15 @@
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    """Run a test at JAX's default precision, and again with x64 on."""
+    with jax.enable_x64(request.param == "float64"):
+        yield np.dtype(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
