@@ -33,6 +33,14 @@ def iterate(
     return jax.lax.while_loop(unfinished, advance, start)[:3]
 
 
+def lane_by_lane(function: Callable[..., State], *args: Any) -> State:
+    """Call `function(*args)` so that `vmap` runs it for one lane at a time.
+
+    Its temporaries then exist once, and a lane that has nothing to do costs nothing.
+    """
+    return jax.custom_batching.sequential_vmap(function)(*args)
+
+
 def descend(
     loss: Callable[[Params], jax.Array], params: Params, opt_state: OptState, optimizer: Optimizer
 ) -> tuple[Params, OptState, jax.Array, Params]:

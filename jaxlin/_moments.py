@@ -9,14 +9,25 @@ import jax.numpy as jnp
 from jaxlin import _rows
 from jaxlin._compile import precise
 
+GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
+
 
 class Frame(NamedTuple):
     """A shift and a unit for each column, after which its products neither cancel, overflow nor underflow."""
 
     centre: jax.Array  #: (d,) the mean, to rounding; exactly the value of a constant column
-    unit: jax.Array  #: (d,) of the order of the column's spread; 1 for a constant column
-    varies: jax.Array  #: (d,) false for a column that is exactly constant
-    finite: jax.Array  #: () whether every row that has weight is finite
+    unit: jax.Array  #: (d,) the standard deviation, roughly; 1 for a constant column
+    spread: jax.Array  #: (d,) the mean distance to one row, which is 0 only for a constant column
+
+    @property
+    def varies(self) -> jax.Array:
+        """False for a column that is exactly constant, shape (d,)."""
+        return self.spread > 0
+
+    @property
+    def finite(self) -> jax.Array:
+        """Whether every row that has weight is finite."""
+        return jnp.isfinite(self.spread).all()
 
     def apply(self, X: jax.Array) -> jax.Array:
         """Rows (n, d) in this frame."""
@@ -47,14 +58,16 @@ def frame(share: jax.Array, X: jax.Array) -> Frame:
     share, X = jax.lax.stop_gradient((share, X))
     pivot = _rows.heaviest(share, X)
 
-    def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, ...]:
         gaps = _rows.present(share, X - pivot[None])
         lifted = share * lift
-        return lifted @ gaps, lifted @ jnp.abs(gaps)
+        return lifted @ gaps, lifted @ jnp.abs(gaps), lifted @ gaps**2
 
     lift = len(X) ** 0.5  # Halfway between a share of 1/n, which underflows, and a sum, which overflows.
-    shift, spread = (sums / lift for sums in _rows.total(distances, share, X))
-    return Frame(pivot + shift, jnp.where(spread > 0, spread, 1), spread > 0, jnp.isfinite(spread).all())
+    shift, spread, square = (sums / lift for sums in _rows.total(distances, share, X))
+    deviation = jnp.sqrt(jnp.maximum(square - shift**2, 1e-6 * square))
+    squares_fit = (spread > 1e-15) & jnp.isfinite(deviation)
+    return Frame(pivot + shift, jnp.where(squares_fit, deviation, jnp.where(spread > 0, spread, 1)), spread)
 
 
 def moments(share: jax.Array, X: jax.Array, *, full: bool) -> Moments:
@@ -81,7 +94,7 @@ def _raw_moments(full: bool, frame: Frame, share: jax.Array, X: jax.Array) -> tu
         Z = _rows.present(share, frame.apply(X)) * root[:, None]
         return root @ Z, gram(Z) if full else jnp.ones_like(root) @ Z**2
 
-    return _rows.total(sums, share, X, rows=max(2048, (1 << 19) // X.shape[1]) if full else None)
+    return _rows.total(sums, share, X, rows=GRAM_ROWS if full else 32)
 
 
 @_raw_moments.defjvp

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 
 _BLOCK_ELEMENTS = 1 << 19
-_FEWEST_BLOCK_ROWS = 256
 
 
 def shares(weights: jax.Array | None, X: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -31,15 +30,23 @@ def usable(share: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def total(
-    term: Callable[..., Any], share: jax.Array, X: jax.Array, *more: Any, rows: int | None = None
+    term: Callable[..., Any],
+    share: jax.Array,
+    X: jax.Array,
+    *more: Any,
+    rows: int = 32,
+    largest: bool = False,
 ) -> Any:
-    """Sum `term(share, X, *more)`, a pytree, over blocks of `rows` rows.
+    """Sum `term(share, X, *more)`, a pytree, over blocks of at least `rows` rows.
+
+    With `largest`, take the maximum of terms that are not negative instead.
 
     `term` is traced once. It must ignore rows whose share is zero, which is how the last block drops the
     rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
     derivative rules call `term` on all rows instead.
     """
-    size = rows or max(_FEWEST_BLOCK_ROWS, _BLOCK_ELEMENTS // X.shape[1])
+    size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1], 32))
+    combine, reduce = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 
     def over_shard(share: jax.Array, *arrays: Any) -> Any:
         n = len(share)
@@ -56,23 +63,21 @@ def total(
             return term(jnp.where(fresh, cut[0], 0), *cut[1:])
 
         def add(sums: Any, i: jax.Array) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, sums, block(i)), None
+            return jax.tree.map(combine, sums, block(i)), None
 
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), block.eval_shape(jnp.int32(0)))
         return lax.scan(add, zeros, jnp.arange(n_blocks, dtype=jnp.int32))[0]
 
     if n_shards(X) == 1:
         return over_shard(share, X, *more)
-    return jax.tree.map(lambda sums: sums.sum(0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more)))
+    return jax.tree.map(
+        lambda sums: reduce(sums, 0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more))
+    )
 
 
-def sample(size: int, share: jax.Array, X: jax.Array, *more: Any) -> tuple[Any, ...]:
-    """About `size` evenly spaced rows of each array, taken on the device that holds them."""
-    stride = len(X) // size
-    if stride <= 1:
-        return share, X, *more
-    parts = _split(n_shards(X), share, X, *more)
-    return jax.tree.map(lambda a: a[:, ::stride].reshape(-1, *a.shape[2:]), parts)
+def weighted_sum(share: jax.Array, values: jax.Array) -> jax.Array:
+    """Σ share · values over the first axis, whatever the rows of zero weight hold."""
+    return jnp.tensordot(share, usable(share, values), 1)
 
 
 def heaviest(share: jax.Array, X: jax.Array) -> jax.Array:

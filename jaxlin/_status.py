@@ -63,7 +63,7 @@ _REMEDIES = {
     Status.BAD_WEIGHTS: "sample_weight and class_weight must be finite, not negative, and not all zero.",
     Status.BAD_OPTION: (
         "An option is out of range: l2, l1 and tol must be finite and not negative, start finite, "
-        "variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
+        "threshold in [0, 1], variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
     ),
     Status.NO_VARIANCE: "Every column of X is constant over the rows that have weight: there is nothing to fit.",
     Status.SEPARATION: (
@@ -142,21 +142,32 @@ def report(
         return
     if allow_unconverged and (status == Status.NO_CONVERGENCE).all():
         message = f"The fit did not converge in {info.n_iter} iterations; these params are the last iterate."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return
     if np.isin(status, (Status.BAD_VALUES, Status.BAD_LABELS)).any():
         _raise_for_nonfinite(data, weights)
     check(info)
 
 
-def report_rows(finite: jax.Array, params: Any, data: Mapping[str, Data]) -> None:
-    """The last step of a public transform or predict: if `finite` is concretely false, say why."""
-    if isinstance(finite, jax.core.Tracer) or to_host(finite):
-        return
+def judge(result: Any, status: Any = Status.OK) -> tuple[Any, jax.Array]:
+    """The last line of any other compiled function: NaN for bad input, and BAD_VALUES unless it is finite."""
+    if status is Status.OK:
+        return result, first_failure((~jnp.isfinite(result).all(), Status.BAD_VALUES))
+    status = first_failure((status != Status.OK, status), (~jnp.isfinite(result).all(), Status.BAD_VALUES))
+    return poison(result, status == Status.OK), status
+
+
+def checked(
+    outcome: tuple[Any, jax.Array], params: Any, data: Mapping[str, Data], weights: Converted | None = None
+) -> Any:
+    """Unwrap the (result, status) of a compiled function, raising if the status is concretely a failure."""
+    result, status = outcome
+    if isinstance(status, jax.core.Tracer) or (code := Status(int(to_host(status)))) == Status.OK:
+        return result
     if any(is_on_host(leaf) and np.isnan(leaf).any() for leaf in jax.tree.leaves(params)):
         raise InputError("params hold NaN: they come from a fit that failed. jaxlin.check(info) says why.")
-    _raise_for_nonfinite(data, None)
-    raise InputError(f"The result is not finite: {' or '.join(data)} holds NaN, or values too large to use.")
+    _raise_for_nonfinite(data, weights)
+    raise InputError(_REMEDIES[code])
 
 
 def to_host(array: Any) -> np.ndarray:

@@ -54,9 +54,8 @@ def inverse_transform(params: Params, Z: Data) -> jax.Array:
 
 def _apply(params: Params, X: Data, name: str, inverse: bool) -> jax.Array:
     params = _inputs.params(params, "standardize", _SHAPES)
-    result, finite = _map(params, _inputs.matrix(X, name, width=len(params["mean"])), inverse=inverse)
-    _status.report_rows(finite, params, {name: X})
-    return result
+    data = _inputs.matrix(X, name, width=len(params["mean"]))
+    return _status.checked(_map(params, data, inverse=inverse), params, {name: X})
 
 
 @compiled
@@ -70,5 +69,4 @@ def _fit(X: jax.Array, weights: jax.Array | None) -> tuple[Params, Info]:
 @compiled_rowwise
 def _map(params: Params, X: jax.Array, *, inverse: bool) -> tuple[jax.Array, jax.Array]:
     mean, scale = params["mean"][None], params["scale"][None]
-    result = X * scale + mean if inverse else (X - mean) / scale
-    return result, jnp.isfinite(result).all()
+    return _status.judge(X * scale + mean if inverse else (X - mean) / scale)

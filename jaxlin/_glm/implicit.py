@@ -1,0 +1,69 @@
+"""Derivatives of a fit, from the condition that the objective's gradient stays zero at the optimum."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _moments, _rows
+from jaxlin._compile import precise
+from jaxlin._glm import firth, hessian, likelihood
+from jaxlin._glm.objective import Objective, Rows, append, build, logits
+from jaxlin._glm.problem import Problem
+from jaxlin._status import poison
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def at_optimum(fit_intercept: bool, use_firth: bool, problem: Problem, found: Any, ok: jax.Array) -> Any:
+    """Return `found`, which is (w, b, loss), as a differentiable function of the problem that it solves."""
+    return found
+
+
+@at_optimum.defjvp
+@precise
+def _at_optimum_jvp(fit_intercept: bool, use_firth: bool, primals: Any, tangents: Any) -> Any:
+    problem, _, ok = primals
+    w, b, _ = found = at_optimum(fit_intercept, use_firth, *primals)
+    fixed = jax.lax.stop_gradient(problem)
+    objective = build(_moments.frame(fixed.share, fixed.X), fixed.l2, fixed.l1, fit_intercept)
+    theta = objective.to_theta(w, b)
+    if objective.lasso is not None:
+        objective = objective._replace(active=objective.active & ((theta != 0) | (objective.lasso == 0)))
+
+    def loss(theta: jax.Array, problem: Problem) -> jax.Array:
+        Z = (_rows.usable(problem.share, problem.X) - objective.centre[None]) / objective.unit[None]
+        z = logits(theta, Z)
+        value = likelihood.cross_entropy(z, problem.y) @ problem.share
+        if use_firth:
+            design = append(Z, 1) * objective.active.astype(Z.dtype)
+            value += firth.penalty(
+                z[0], design, problem.share, problem.count, firth.span(design, problem.share)
+            )
+        return value + problem.penalty(jnp.where(objective.active, theta, 0)[:, :-1] / objective.unit[None])
+
+    _, (d_loss, d_grad) = jax.jvp(lambda p: jax.value_and_grad(loss)(theta, p), (problem,), (tangents[0],))
+    _, curve = jax.linearize(lambda theta: jax.grad(loss)(theta, problem), theta)
+    rows, still = Rows(fixed.share, fixed.X, fixed.y), jax.lax.stop_gradient(theta)
+    invert = hessian.factor(rows, objective, still, 10 * hessian.least_damping(theta)).invert
+    d_theta = -_solve(objective, curve, invert, d_grad)
+    return found, poison((*objective.from_theta(d_theta), d_loss), ok)
+
+
+def _solve(objective: Objective, curve: Callable, invert: Callable, right: jax.Array) -> jax.Array:
+    """Solve curve(x) = right by conjugate gradients. Where there is no solution, the result is NaN."""
+    project, accuracy = objective.project, jnp.finfo(right.dtype).eps ** 0.75
+
+    def product(x: jax.Array) -> jax.Array:
+        return project(curve(project(x)))
+
+    def solve(product: Callable, right: jax.Array) -> jax.Array:
+        size = jnp.abs(right).max()
+        unit = right / jnp.where(size > 0, size, 1)
+        x, _ = jax.scipy.sparse.linalg.cg(
+            product, unit, tol=accuracy, maxiter=500, M=lambda r: project(invert(project(r)))
+        )
+        return poison(x * size, jnp.abs(product(x) - unit).max() <= accuracy**0.4)
+
+    return project(jax.lax.custom_linear_solve(product, project(right), solve, symmetric=True))

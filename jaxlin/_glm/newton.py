@@ -1,0 +1,124 @@
+"""Rounds of descent under the exact Hessian: the part of the solver that copes with anything."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin._glm import firth, hessian, lasso, likelihood, separation
+from jaxlin._glm.objective import Objective, Point, Source, append, evaluate, logits
+from jaxlin._glm.search import Model, search
+
+_STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
+_PATIENCE = 8  # Rounds that may move logits without lowering the loss before precision counts as spent.
+
+
+class Progress(NamedTuple):
+    """How far a solve has come."""
+
+    theta: jax.Array
+    centre: jax.Array  #: the centre that `theta` refers to
+    loss: jax.Array
+    n_iter: jax.Array
+    converged: jax.Array
+    separated: jax.Array
+
+
+class _Round(NamedTuple):
+    progress: Progress
+    damping: jax.Array
+    idle: jax.Array  #: rounds in a row that found nothing to gain
+
+
+def refine(
+    source: Source,
+    objective: Objective,
+    progress: Progress,
+    tol: jax.Array,
+    max_iter: jax.Array,
+    run: jax.Array,
+    count: jax.Array | None = None,
+) -> Progress:
+    """Continue until the fit converges or proves separated. A `count` of rows adds Firth's penalty."""
+    size = progress.theta.size
+    steps = min(max(size // 8, 4), 40)  # about as many passes as one Hessian costs
+    free = objective.free & objective.free[:, :-1].any() & (count is None)
+    jeffreys = None if count is None else firth.penalised(source, objective, count)
+
+    def advance(state: _Round) -> tuple[_Round, jax.Array]:
+        theta, centre, _, n_iter, _, _ = state.progress
+        local = objective._replace(centre=centre)
+
+        def at(theta: jax.Array) -> Point:
+            point = evaluate(source, local, theta)
+            return point if jeffreys is None else jeffreys(local, point)
+
+        model, middle, flattest = _model(source, local, at, theta, state.damping)
+        budget = jnp.minimum(steps + n_iter // 8, max_iter - n_iter)
+        found = search(source, local, at, model, theta, memory=min(steps + 2, 10), tol=tol, max_iter=budget)
+
+        move = found.theta - theta
+        candidates = jnp.where(free[None], jnp.stack([move, found.theta, *flattest]), 0)
+        rise, fall = separation.extremes(source, local, jnp.concatenate([move[None], candidates]))
+        idle = jnp.where(found.converged & (found.n_iter == 1), state.idle + 1, 0)
+        spent = idle >= jnp.where(free.any(), _PATIENCE, 2)
+        drifting = spent & (rise[1] > _STILL) & (fall[1] < 0.01 * rise[1])
+        separated = separation.separates(rise[1:], fall[1:]).any() | drifting
+        converged = found.converged & ~separated & ((jnp.maximum(rise[0], fall[0]) < _STILL) | spent)
+
+        # Centring on the rows that still matter keeps outliers and rare events within float32's reach.
+        shift = jnp.where(objective.active[0, -1] & jnp.isfinite(middle), middle, 0)
+        moved = centre + shift * objective.unit
+        intercept = logits(found.theta, ((moved - centre) / objective.unit)[None])
+        theta = append(found.theta[:, :-1], intercept)
+        broke_down = ~found.converged & (found.n_iter < budget)  # The factorisation gave NaN.
+        n_iter += found.n_iter
+        progress = Progress(theta, moved, found.loss, n_iter, converged, separated)
+        done = converged | separated | (n_iter >= max_iter)
+        return _Round(progress, state.damping * jnp.where(broke_down, 10, 1), idle), jnp.where(done, 0, 1)
+
+    start = _Round(progress, hessian.least_damping(progress.theta), jnp.int32(0))
+    run &= ~progress.converged & (progress.n_iter < max_iter)
+    return source.iterate(advance, start, 1, max_iter, run)[0].progress
+
+
+def _model(
+    source: Source,
+    objective: Objective,
+    at: Callable[[jax.Array], Point],
+    theta: jax.Array,
+    damping: jax.Array,
+) -> tuple[Model, jax.Array, list[jax.Array]]:
+    """The model for one round, the row to centre on next, and the direction of least curvature if known."""
+    if objective.lasso is None:
+        invert, middle, spread = hessian.factor(source, objective, theta, damping)
+        flattest = objective.project(invert(objective.project(spread)))  # one step of inverse iteration
+        return lambda _, grad: invert(grad), middle, [flattest]
+
+    K, p = theta.shape
+    size = min(p, max(hessian.MOST_COUPLED // K, 32), source.n_rows + 32)
+    columns = jnp.arange(p) if size == p else lasso.working_set(objective, at(theta), size)
+    matrix, middle = source.total(_working_block, objective, theta, columns, rows=512)
+    penalty, ridge, active = objective.lasso, objective.ridge[:, columns], objective.active[:, columns]
+    own = jnp.diagonal(matrix).reshape(K, size)
+    extra = ridge + damping * own + jnp.finfo(theta.dtype).tiny ** 0.5
+
+    def product(step: jax.Array) -> jax.Array:
+        return (matrix @ step.ravel()).reshape(K, size) + extra * step
+
+    def proximal(point: Point, grad: jax.Array) -> jax.Array:
+        cut = point.theta[:, columns], grad[:, columns], penalty[:, columns]
+        step = lasso.newton_step(product, own + extra, *cut, active)
+        return jnp.zeros_like(theta).at[:, columns].set(step)
+
+    return proximal, middle[:-1] / middle[-1], []
+
+
+def _working_block(
+    objective: Objective, theta: jax.Array, columns: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
+) -> Any:
+    design = objective.design(share, X)
+    terms = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y)
+    chosen = design if len(columns) == design.shape[1] else design[:, columns]
+    return hessian.dense(chosen, share, y, terms), (terms.curvature.sum(0) * share) @ design

@@ -1,0 +1,138 @@
+"""The objective in standardised coordinates, and the pass over the rows that evaluates it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _loop, _rows
+from jaxlin._glm import likelihood
+from jaxlin._moments import Frame
+
+_CRUSHED = 1e12  # Past this ratio of √penalty to a column's spread, its coefficient is zero to rounding.
+
+
+class Source(Protocol):
+    """Where the solver's rows come from: memory, or batches that the host reads again for each pass."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def total(self, term: Callable[..., Any], *args: Any, rows: int = 32, largest: bool = False) -> Any:
+        """`_rows.total` of `term(*args, share, X, y)`."""
+
+    def iterate(self, step: Any, state: Any, tol: Any, max_iter: Any, run: Any = True) -> Any:
+        """A loop like `_loop.iterate`, in which `total` may be called."""
+
+
+class Rows(NamedTuple):
+    """Rows in memory."""
+
+    share: jax.Array
+    X: jax.Array
+    y: jax.Array
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X)
+
+    def total(self, term: Callable[..., Any], *args: Any, rows: int = 32, largest: bool = False) -> Any:
+        return _rows.total(functools.partial(term, *args), *self, rows=rows, largest=largest)
+
+    def iterate(self, step: Any, state: Any, tol: Any, max_iter: Any, run: Any = True) -> Any:
+        return _loop.iterate(step, state, tol, max_iter, run)
+
+
+class Objective(NamedTuple):
+    """Mean cross-entropy + ½ Σ ridge θ² + Σ lasso |θ|, for logits θ · [(x - centre) / unit, 1]."""
+
+    centre: jax.Array  #: (d,)
+    unit: jax.Array  #: (d,)
+    ridge: jax.Array  #: (1, d + 1)
+    lasso: jax.Array | None  #: (1, d + 1)
+    active: jax.Array  #: (1, d + 1) false where the coefficient stays zero
+    free: jax.Array  #: (1, d + 1) active and not penalised
+
+    def standardized(self, share: jax.Array, X: jax.Array) -> jax.Array:
+        """A block of rows in these coordinates, (n, d)."""
+        return _rows.present(share, (X - self.centre[None]) * (1 / self.unit)[None])
+
+    def design(self, share: jax.Array, X: jax.Array) -> jax.Array:
+        """The same with the intercept's column of ones, (n, d + 1)."""
+        return append(self.standardized(share, X), 1)
+
+    def project(self, step: jax.Array) -> jax.Array:
+        """Drop what cannot change the fit: inactive columns, and a shift of every class alike."""
+        if len(step) > 1:
+            shift = step.mean(0, keepdims=True)
+            step = step - (shift if self.lasso is None else jnp.where(self.lasso == 0, shift, 0))
+        return jnp.where(self.active, step, 0)
+
+    def to_theta(self, w: jax.Array, b: jax.Array) -> jax.Array:
+        """Coefficients from w (K, d) and b (K,) in the data's units."""
+        return append(w * self.unit[None], (b + w @ self.centre)[:, None])
+
+    def from_theta(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The inverse of `to_theta`."""
+        w = theta[:, :-1] / self.unit[None]
+        return w, theta[:, -1] - w @ self.centre
+
+
+class Point(NamedTuple):
+    """The smooth part of the objective at some coefficients."""
+
+    theta: jax.Array  #: (K, d + 1)
+    loss: jax.Array  #: ()
+    grad: jax.Array  #: (K, d + 1)
+    curvature: jax.Array  #: (K,) the mean of p(1 - p)
+
+
+def build(frame: Frame, l2: jax.Array, l1: jax.Array | None, fit_intercept: bool) -> Objective:
+    """The objective for penalties that are already divided by n."""
+    centre, unit, active = frame.centre, frame.unit, frame.varies
+    if not fit_intercept:
+        size = jnp.hypot(centre, jnp.where(active, unit, 0))
+        centre, unit, active = jnp.zeros_like(centre), jnp.where(size > 0, size, 1), size > 0
+    root = jnp.sqrt(l2) / unit
+    penalised = jnp.broadcast_to((l2 > 0) if l1 is None else (l2 > 0) | (l1 > 0), unit.shape)
+    active = append(((active | (l2 > 0)) & (root < _CRUSHED))[None], fit_intercept)
+    return Objective(
+        centre,
+        unit,
+        ridge=append(jnp.minimum(root, _CRUSHED)[None] ** 2, 0),
+        lasso=None if l1 is None else append(jnp.minimum(l1 / unit, _CRUSHED)[None], 0),
+        active=active,
+        free=active & append(~penalised[None], True),
+    )
+
+
+def evaluate(source: Source, objective: Objective, theta: jax.Array) -> Point:
+    """One pass over the rows."""
+    loss, grad, curvature = source.total(_evaluate_block, objective, theta)
+    pull = objective.ridge * theta
+    return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature)
+
+
+def logits(theta: jax.Array, Z: jax.Array) -> jax.Array:
+    """Logits (K, n) of standardised rows (n, d)."""
+    return jnp.einsum("kd,nd->kn", theta[:, :-1], Z) + theta[:, -1:]
+
+
+def pull_back(values: jax.Array, Z: jax.Array) -> jax.Array:
+    """The transpose of `logits`: (K, n) to (K, d + 1)."""
+    return append(values @ Z, values.sum(1, keepdims=True))
+
+
+def append(matrix: jax.Array, column: Any) -> jax.Array:
+    """`matrix` with one more column."""
+    return jnp.concatenate([matrix, jnp.full((len(matrix), 1), column, matrix.dtype)], axis=1)
+
+
+def _evaluate_block(
+    objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    Z = objective.standardized(share, X)
+    loss, residual, curvature = likelihood.terms(logits(theta, Z), y)
+    return loss @ share, pull_back(residual * share[None], Z), curvature @ share

@@ -1,0 +1,169 @@
+"""The classifiers' compiled programs. `K` is the number of logits: 1 for logistic regression."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _loop, _moments, _rows, _status
+from jaxlin._compile import compiled
+from jaxlin._glm import firth, implicit, likelihood, solve
+from jaxlin._glm.newton import Progress
+from jaxlin._glm.objective import Objective, Rows, append, build
+from jaxlin._glm.problem import Problem, is_size, pose
+from jaxlin._status import Info, Status
+from jaxlin._types import Optimizer, OptState, Params
+
+
+class Form(NamedTuple):
+    """The static choices that define the objective."""
+
+    K: int
+    balanced: bool
+    fit_intercept: bool
+    firth: bool
+
+
+@compiled
+def loss(params: Params, arrays: tuple, *, form: Form) -> tuple[jax.Array, jax.Array]:
+    """The objective, and the status of its inputs."""
+    problem, _, status = pose(*arrays, form.K, form.balanced)
+    return _status.judge(_objective(problem, form)(params), status)
+
+
+@compiled
+def grad_step(params: Params, opt_state: OptState, arrays: tuple, *, form: Form, optimizer: Optimizer) -> Any:
+    """One optimizer step: the params, the state and the loss, and the status of the inputs."""
+    problem, _, status = pose(*arrays, form.K, form.balanced)
+    params, opt_state, value, _ = _loop.descend(_objective(problem, form), params, opt_state, optimizer)
+    value, status = _status.judge(value, status)
+    return (_status.poison(params, status == Status.OK), opt_state, value), status
+
+
+@compiled
+def fit(
+    arrays: tuple,
+    start: Params | None,
+    tol: jax.Array,
+    max_iter: jax.Array,
+    *,
+    form: Form,
+    optimizer: Optimizer | None,
+    allow_unconverged: bool,
+) -> tuple[Params, Info]:
+    """Check the values, solve without gradients, then attach the optimum's own derivatives."""
+    problem, classes, status = pose(*arrays, form.K, form.balanced)
+    fixed, classes, start, tol = jax.lax.stop_gradient((problem, classes, start, tol))
+    frame = _moments.frame(fixed.share, fixed.X)
+    status = screen(status, frame, classes, tol, start)
+    run = status == Status.OK
+    if optimizer is None:
+        objective = build(frame, fixed.l2, fixed.l1, form.fit_intercept)
+        rows, count = Rows(fixed.share, fixed.X, fixed.y), fixed.count if form.firth else None
+        theta = initial(objective, classes, start, form.K)
+        progress = solve.solve(rows, frame, objective, theta, tol, max_iter, run, l2=fixed.l2, count=count)
+        found, n_iter, ending = conclude(objective, progress)
+    else:
+        found, n_iter, ending = _textbook(fixed, form, optimizer, start, tol, max_iter, run)
+    status = jnp.where(run, ending, status)
+    w, b, value = implicit.at_optimum(form.fit_intercept, form.firth, problem, found, status == Status.OK)
+    return _status.finish(to_params(w, b), status, n_iter, value, allow_unconverged)
+
+
+@compiled
+def critical_l1(arrays: tuple, *, form: Form) -> tuple[jax.Array, jax.Array]:
+    """The least l1 at which every weight is zero, and the status of the inputs."""
+    problem, classes, status = pose(*arrays, form.K, form.balanced)
+    objective = build(_moments.frame(problem.share, problem.X), problem.l2, None, form.fit_intercept)
+    rows = Rows(problem.share, problem.X, problem.y)
+    grad = solve.evaluate(rows, objective, initial(objective, classes, None, form.K)).grad
+    status = _status.first_failure(
+        (status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS)
+    )
+    return _status.judge(jnp.abs(grad[:, :-1] * objective.unit[None]).max() * problem.count, status)
+
+
+def screen(
+    status: jax.Array, frame: _moments.Frame, classes: jax.Array, tol: jax.Array, start: Any
+) -> jax.Array:
+    """Add to the status of a problem what else can stop a fit before it starts."""
+    return _status.first_failure(
+        (status != Status.OK, status),
+        (~frame.finite, Status.BAD_VALUES),
+        (~(classes > 0).all(), Status.MISSING_CLASS),
+        (~is_size(tol, *map(jnp.abs, jax.tree.leaves(start))), Status.BAD_OPTION),
+    )
+
+
+def initial(objective: Objective, classes: jax.Array, start: Params | None, K: int) -> jax.Array:
+    """The caller's start, or else the best fit that has only an intercept."""
+    if start is not None:
+        return objective.project(objective.to_theta(*from_params(start)))
+    prior = jnp.log(classes)
+    intercept = prior[1:] - prior[:1] if K == 1 else prior
+    return objective.project(append(jnp.zeros((K, len(objective.unit)), prior.dtype), intercept[:, None]))
+
+
+def conclude(objective: Objective, progress: Progress) -> tuple[tuple, jax.Array, jax.Array]:
+    """(w, b, loss) in the data's units, the number of passes, and the status."""
+    w, b = objective._replace(centre=progress.centre).from_theta(progress.theta)
+    status = _status.first_failure(
+        (progress.separated, Status.SEPARATION), (~progress.converged, Status.NO_CONVERGENCE)
+    )
+    return (w, b, progress.loss), progress.n_iter, status
+
+
+def to_params(w: jax.Array, b: jax.Array) -> Params:
+    """Params from w (K, d) and b (K,)."""
+    return {"w": w[0], "b": b[0]} if len(w) == 1 else {"w": w.T, "b": b}
+
+
+def from_params(params: Params) -> tuple[jax.Array, jax.Array]:
+    """The inverse of `to_params`."""
+    return params["w"].reshape(len(params["w"]), -1).T, params["b"].reshape(-1)
+
+
+def _objective(problem: Problem, form: Form) -> Any:
+    X = _rows.usable(problem.share, problem.X)
+    if form.firth:
+        frame = _moments.frame(problem.share, X)
+        objective = build(frame, jnp.zeros((), X.dtype), None, form.fit_intercept)
+        design = objective.design(problem.share, X) * objective.active.astype(X.dtype)
+        span = firth.span(design, problem.share)
+
+    def value(params: Params) -> jax.Array:
+        w, b = from_params(params)
+        z = jnp.einsum("kd,nd->kn", w, X) + (b[:, None] if form.fit_intercept else 0)
+        total = likelihood.cross_entropy(z, problem.y) @ problem.share + problem.penalty(w)
+        return (
+            total + firth.penalty(z[0], design, problem.share, problem.count, span) if form.firth else total
+        )
+
+    return value
+
+
+def _textbook(
+    problem: Problem,
+    form: Form,
+    optimizer: Optimizer,
+    start: Params | None,
+    tol: jax.Array,
+    max_iter: jax.Array,
+    run: jax.Array,
+) -> tuple[tuple, jax.Array, jax.Array]:
+    """Compute dw and db, update, and stop once both are below `tol`."""
+    objective = _objective(problem, form)
+    zeros = jnp.zeros((form.K, problem.X.shape[1]), problem.X.dtype)
+    params = to_params(zeros, zeros[:, 0]) if start is None else start
+
+    def step(state: tuple[Params, OptState]) -> tuple[tuple[Params, OptState], jax.Array]:
+        params, opt_state, _, grad = _loop.descend(objective, *state, optimizer)
+        return (params, opt_state), jnp.maximum(*(jnp.linalg.norm(g.ravel()) for g in grad.values()))
+
+    (params, _), n_iter, converged = _loop.iterate(step, (params, optimizer.init(params)), tol, max_iter, run)
+    value = objective(params)
+    status = _status.first_failure(
+        (~jnp.isfinite(value), Status.DIVERGED), (~converged, Status.NO_CONVERGENCE)
+    )
+    w, b = from_params(params)
+    return (w, b if form.fit_intercept else 0 * b, value), n_iter, status

@@ -1,0 +1,88 @@
+"""Descent under a fixed model of the Hessian, at one pass over the rows for each iteration."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _lbfgs
+from jaxlin._glm import lasso
+from jaxlin._glm.objective import Objective, Point, Source
+
+#: A model of the Hessian at a point. For a smooth objective it applies the inverse to a gradient.
+#: With a lasso it returns the proximal Newton step, and ignores its second argument.
+Model = Callable[[Point, jax.Array], jax.Array]
+
+
+class Outcome(NamedTuple):
+    """Where a search ended. If it converged, its last, tiny step is taken without another pass."""
+
+    theta: jax.Array
+    loss: jax.Array
+    curvature: jax.Array
+    n_iter: jax.Array
+    converged: jax.Array
+
+
+class _State(NamedTuple):
+    point: Point
+    direction: jax.Array
+    length: jax.Array
+    gain: jax.Array  #: what a full step promises to first order: the squared Newton decrement
+    history: _lbfgs.History
+
+
+def search(
+    source: Source,
+    objective: Objective,
+    evaluate: Callable[[jax.Array], Point],
+    model: Model,
+    theta: jax.Array,
+    *,
+    memory: int,
+    tol: jax.Array,
+    max_iter: Any,
+    run: Any = True,
+) -> Outcome:
+    """Descend until the Newton decrement is below `tol`, relative to the root of the objective."""
+    zero = jnp.zeros((), theta.dtype)
+
+    def step(state: _State) -> tuple[_State, jax.Array]:
+        old, move = state.point, state.length * state.direction
+        new = evaluate(old.theta + move)
+        first = jnp.isinf(old.loss)
+        rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
+        # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
+        rise = jnp.where(jnp.abs(rise) < 100 * jnp.finfo(zero.dtype).eps * jnp.abs(new.loss), slope, rise)
+        rise += lasso.change(objective, old.theta, move)
+        promised = state.length * state.gain
+        accept = first | (rise <= -1e-4 * promised)
+        point = jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
+
+        history = state.history
+        if objective.lasso is None:
+            history = _lbfgs.remember(history, move, new.grad - old.grad, accept & ~first)
+            proposal = -_lbfgs.solve(history, lambda grad: model(point, grad), objective.project(point.grad))
+        else:
+            proposal = model(point, point.grad)
+        direction = jnp.where(accept, objective.project(proposal), state.direction)
+        gain = -(point.grad * direction).sum() - lasso.change(objective, point.theta, direction)
+        shrink = jnp.fmin(
+            jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5
+        )  # to a parabola's lowest point
+        length = jnp.where(accept, 1, state.length * shrink)
+        scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
+        return _State(point, direction, length, gain, history), jnp.sqrt(jnp.abs(gain) / scale)
+
+    unknown = Point(theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype))
+    start = _State(unknown, jnp.zeros_like(theta), zero + 1, zero, _lbfgs.empty(memory, theta))
+    end, n_iter, converged = source.iterate(step, start, tol, max_iter, run)
+    loss = end.point.loss + lasso.change(objective, 0 * theta, end.point.theta)
+    return Outcome(
+        end.point.theta + jnp.where(converged, end.direction, 0),
+        loss - jnp.where(converged, end.gain / 2, 0),
+        end.point.curvature,
+        n_iter,
+        converged,
+    )

@@ -1,0 +1,60 @@
+"""Telling separated classes, which have no finite optimum, from classes that only come close.
+
+Data is separated if some direction raises a margin and lowers none. The solver supplies a few directions
+that tend to such a one when it exists, and one pass tries them.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _moments
+from jaxlin._glm import likelihood
+from jaxlin._glm.objective import Objective, Rows, Source, logits
+
+
+def extremes(source: Source, objective: Objective, directions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The largest rise and the largest fall of any margin, along each of m directions (m, K, d + 1)."""
+    return source.total(_extremes_block, objective, directions, largest=True)
+
+
+def separates(rise: jax.Array, fall: jax.Array) -> jax.Array:
+    """Whether a direction raises a margin and lowers none by more than rounding."""
+    return (rise > 0) & (fall <= jnp.finfo(rise.dtype).eps ** 0.7 * rise)
+
+
+def is_ruled_out(rows: Rows, objective: Objective, theta: jax.Array) -> jax.Array:
+    """At a point where the gradient is tiny, whether a sample of rows shows that the classes overlap.
+
+    Every row that a separating direction moves would be saturated there. So it is enough that, for each
+    class, the sample's curvature in every direction is a fair share of the sample's variance. A sample that
+    misses a rare column fails this test, and the exact Hessian decides.
+    """
+    n, d = rows.X.shape
+    stride = max(1, n // (5 * d + 1000))
+    term = functools.partial(_excess_curvature, stride)
+    excess, variance = rows.total(term, objective, theta, rows=min(n, 4 * _moments.GRAM_ROWS))
+    margin = 100 * jnp.finfo(theta.dtype).eps * jnp.diag(variance)
+    free = objective.free.T & objective.free
+    matrices = jnp.where(free[None], excess - margin[None], jnp.eye(d + 1, dtype=theta.dtype)[None])
+    return jnp.isfinite(jax.lax.linalg.cholesky(matrices, symmetrize_input=False)).all()
+
+
+def _extremes_block(
+    objective: Objective, directions: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    Z = objective.standardized(share, X)
+    margins = jax.vmap(lambda direction: likelihood.margins(logits(direction, Z), y))(directions)
+    margins = jnp.where((share != 0)[None, None], margins, 0)
+    return margins.max((1, 2), initial=0), (-margins).max((1, 2), initial=0)
+
+
+def _excess_curvature(
+    stride: int, objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    share, y = share[::stride], y[::stride]
+    design = objective.design(share, X[::stride])
+    curvature = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y).curvature
+    weights = (curvature - 0.1 * curvature.mean(1, keepdims=True)) * share[None]
+    return jax.lax.map(lambda w: (design * w[:, None]).T @ design, weights), share @ design**2

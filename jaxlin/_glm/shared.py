@@ -1,0 +1,92 @@
+"""A model of the Hessian that every class and every lane of a sweep shares: curvature × XᵀX + penalty.
+
+It only sets the speed. The columns' correlations come from a sample of the rows, and from none when a probe
+finds them too weak to pay for their product.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _moments
+from jaxlin._glm import lasso
+from jaxlin._glm.objective import Objective, Point, Rows, append
+from jaxlin._glm.search import Model
+
+Spectrum = tuple[jax.Array, jax.Array]  #: eigenvalues (d,) and eigenvectors (d, d) of the correlations
+
+_PROBE_FROM = 200  # Below this many columns the product costs little more than the probe.
+
+
+def spectrum(rows: Rows, objective: Objective) -> Spectrum:
+    """The spectrum of the columns' correlations, estimated."""
+    n, d = rows.X.shape
+
+    def measured() -> Spectrum:
+        stride = max(1, min(n // (16 * d), d // 12))
+        term = functools.partial(_sample_gram, stride)
+        return decompose(rows.total(term, objective, rows=_moments.GRAM_ROWS * stride))
+
+    def identity() -> Spectrum:
+        return jnp.ones(d, rows.X.dtype), jnp.eye(d, dtype=rows.X.dtype)
+
+    if d < _PROBE_FROM:
+        return measured()
+    overlap, pairs = rows.total(functools.partial(_probe, max(1, n // 256)), objective, rows=n)
+    return jax.lax.cond(overlap > 1.3 * d * pairs, measured, identity)
+
+
+def decompose(gram: jax.Array) -> Spectrum:
+    """The spectrum of a Gram matrix scaled to a unit diagonal."""
+    diagonal = jnp.diagonal(gram)
+    scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 0)
+    correlation = jnp.where(jnp.eye(len(gram), dtype=bool), 1, gram * jnp.outer(scale, scale))
+    values, vectors = jnp.linalg.eigh(jnp.nan_to_num(correlation), symmetrize_input=False)
+    return jnp.maximum(values, 10 * jnp.finfo(gram.dtype).eps * values[-1]), vectors
+
+
+def model(objective: Objective, spectrum: Spectrum) -> Model:
+    """The model, exact for a penalty that is equal across columns and right on the diagonal for any."""
+    values, vectors = spectrum
+    ridge = objective.ridge[:, :-1]
+    typical = jnp.exp(jnp.log(jnp.minimum(ridge, 1)).mean())
+
+    def invert(point: Point, grad: jax.Array) -> jax.Array:
+        curvature = point.curvature[:, None]
+        fix = jnp.sqrt((curvature + typical) / (curvature + ridge))
+        rotated = ((grad[:, :-1] * fix) @ vectors) / (curvature * values[None] + typical)
+        return append(jnp.einsum("ke,de->kd", rotated, vectors) * fix, grad[:, -1:] / curvature)
+
+    if (penalty := objective.lasso) is None:
+        return invert
+    correlation = (vectors * values[None]) @ vectors.T
+
+    def proximal(point: Point, grad: jax.Array) -> jax.Array:
+        curvature = point.curvature[:, None]
+
+        def hessian(step: jax.Array) -> jax.Array:
+            return curvature * append(step[:, :-1] @ correlation, step[:, -1:]) + objective.ridge * step
+
+        diagonal = curvature + objective.ridge
+        return lasso.newton_step(hessian, diagonal, point.theta, grad, penalty, objective.active)
+
+    return proximal
+
+
+def _sample_gram(
+    stride: int, objective: Objective, share: jax.Array, X: jax.Array, y: jax.Array
+) -> jax.Array:
+    share = share[::stride]
+    return _moments.gram(objective.standardized(share, X[::stride]) * jnp.sqrt(share)[:, None])
+
+
+def _probe(
+    stride: int, objective: Objective, share: jax.Array, X: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Squared products of distinct rows, whose mean is the squared norm of the correlation matrix."""
+    share = share[::stride]
+    Z = objective.standardized(share, X[::stride])
+    pairs = jnp.outer(share, share) * math.prod(X.shape) * (1 - jnp.eye(len(Z), dtype=Z.dtype))
+    return (pairs * (Z @ Z.T) ** 2).sum(), pairs.sum()
