@@ -13,12 +13,12 @@ PAUSE = 0.12  # Idle BLAS threads spin for a moment, and would slow whatever run
 
 @dataclass
 class Case:
-    """One row of a table. `ours` and each of `peers` take no arguments and do the whole job."""
+    """One row of a table. `ours()` does the whole job; `peers(our result)` names others that do the same."""
 
     work: str
     data: str
     ours: Callable
-    peers: dict[str, Callable]
+    peers: Callable[[object], dict[str, Callable]]
 
 
 def seconds(function, at_least=0.0):
@@ -40,10 +40,11 @@ def measure(case, rounds=3):
     """Our first and warm times, the fastest peer with its time, and the median of the rounds' ratios."""
     with warnings.catch_warnings(action="ignore"):
         first = seconds(case.ours)
-        screened = {name: paused(peer) for name, peer in case.peers.items()}
+        peers = case.peers(case.ours())
+        screened = {name: paused(peer) for name, peer in peers.items()}
         peer = min(screened, key=screened.get)
-        rounds = 1 if screened[peer] > 3 else rounds
-        ours, theirs = np.transpose([(paused(case.ours), paused(case.peers[peer])) for _ in range(rounds)])
+        rounds = 1 if screened[peer] > 1 else rounds
+        ours, theirs = np.transpose([(paused(case.ours), paused(peers[peer])) for _ in range(rounds)])
     return {
         "work": case.work,
         "data": case.data,
@@ -68,3 +69,28 @@ def features(n, d, dtype, correlated, seed=0):
 
 def describe(shape, correlated):
     return "×".join(map(str, shape)) + (" correlated" if correlated else " independent")
+
+
+def calibrate(candidates, accurate, tolerances):
+    """For each `name: make(tol)`, the job at the loosest tolerance whose result is `accurate`.
+
+    A candidate is dropped once an inaccurate run of it is slower than an accurate one of another.
+    """
+    peers, best = {}, np.inf
+    for name, make in candidates.items():
+        for attempt, tol in enumerate(tolerances):
+            job, start = make(tol), time.perf_counter()
+            with warnings.catch_warnings(action="ignore"):
+                try:
+                    result = job()
+                except (ValueError, ArithmeticError, np.linalg.LinAlgError):
+                    break
+            taken = time.perf_counter() - start
+            slow = taken > 1.5 * best + 0.05
+            if accurate(result):
+                best = min(best, taken)
+                peers |= {} if slow else {name: job}
+                break
+            if slow and (attempt or taken > 10 * best):
+                break
+    return peers

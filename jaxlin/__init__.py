@@ -1,6 +1,6 @@
 """Linear classifiers and the reductions that feed them, as compiled, pure JAX functions."""
 
-from jaxlin import logistic, softmax, standardize
+from jaxlin import ica, information, labels, logistic, pca, pls, plsda, softmax, standardize
 from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
 from jaxlin._status import Info, Status, check
 

@@ -90,6 +90,15 @@ def is_on_host(array: Converted) -> bool:
     return not isinstance(array, jax.Array) or array.is_fully_addressable or array.is_fully_replicated
 
 
+def to_host(array: Any) -> np.ndarray:
+    """A concrete array's values, collected from the other processes if they hold some."""
+    if is_on_host(array):
+        return np.asarray(array)
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(array, tiled=True)
+
+
 def _from_sequence(data: Data, name: str) -> Converted:
     try:
         return np.asarray(data)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._convert import is_on_host, to_float
+from jaxlin._convert import is_on_host, to_float, to_host
 from jaxlin._errors import InputError
 from jaxlin._types import Converted, Data
 
@@ -25,15 +25,58 @@ def matrix(X: Data, name: str = "X", *, width: int | None = None) -> Converted:
     return array
 
 
+def targets(
+    values: Data,
+    name: str,
+    n: int | None,
+    dtype: Any,
+    *,
+    trailing: tuple[int, ...] | None = None,
+    keep_spread: bool = False,
+) -> Converted:
+    """One value or one row of values for each of n rows. `trailing` fixes which: () or (m,)."""
+    array = to_float(values, name, dtype, keep_spread=keep_spread)
+    if (
+        trailing in ((), (1,))
+        and array.shape[1:] in ((), (1,))
+        and array.ndim
+        and array.shape[1:] != trailing
+    ):
+        array = array.reshape(-1, *trailing)
+    if array.ndim not in (1, 2) or n not in (None, len(array)) or trailing not in (None, array.shape[1:]):
+        wanted = (
+            f"({n or 'n'},) or ({n or 'n'}, m)"
+            if trailing is None
+            else str((n or "n", *trailing)).replace("'", "")
+        )
+        raise InputError(
+            f"{name} must have shape {wanted}, with an entry for each row, but has shape {array.shape}."
+        )
+    if array.size == 0:
+        raise InputError(f"{name} is empty: it has shape {array.shape}.")
+    return array
+
+
 def vector(values: Data, name: str, n: int | None = None, dtype: Any = None) -> Converted:
     """One number for each of n rows. A single column counts as a vector."""
-    array = to_float(values, name, dtype)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1 or n not in (None, len(array)):
-        rows = "" if n is None else f" ({n} rows)"
-        raise InputError(f"{name} must have one value for each row{rows}, but has shape {array.shape}.")
-    return array
+    return targets(values, name, n, dtype, trailing=())
+
+
+def class_count(n_classes: int | None, y: Converted, weights: Converted | None) -> int:
+    """`n_classes` if given, and otherwise one more than the largest label that has weight."""
+    if n_classes is not None:
+        return count(n_classes, "n_classes", low=2)
+    if isinstance(y, jax.core.Tracer):
+        raise InputError("Pass n_classes: it sets a shape, so it cannot be read from labels that are traced.")
+    labels = to_host(y)
+    if weights is not None and not isinstance(weights, jax.core.Tracer):
+        labels = labels[to_host(weights) != 0]
+    top = np.max(labels, initial=1, where=np.isfinite(labels))
+    if top >= max(len(y), 2):
+        raise InputError(
+            f"y holds {top:.0f} but has only {len(y)} rows. Number the classes with jaxlin.labels.encode."
+        )
+    return int(top) + 1
 
 
 def weights(sample_weight: Data | None, X: Converted) -> Converted | None:
@@ -95,6 +138,15 @@ def key(value: Any) -> jax.Array:
     if shape == (2,) and dtype == np.uint32:
         return jax.random.wrap_key_data(value)
     raise InputError("key must be one random key, such as jax.random.key(0). To use several, use jax.vmap.")
+
+
+def host_generator(value: Any) -> np.random.Generator:
+    """A NumPy generator seeded by a concrete key, for results whose shapes depend on the draw."""
+    if isinstance(value, jax.core.Tracer):
+        raise InputError(
+            "key must be concrete here, since the draw sets shapes. Call this outside jit and vmap."
+        )
+    return np.random.default_rng(np.asarray(jax.random.key_data(key(value))))
 
 
 def params(values: Any, model: str, shapes: Mapping[str, str], name: str = "params") -> dict[str, Converted]:

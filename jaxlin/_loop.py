@@ -33,6 +33,16 @@ def iterate(
     return jax.lax.while_loop(unfinished, advance, start)[:3]
 
 
+def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> State:
+    """`result` if done, or else `fallback()`. Unlike `lax.cond` under `vmap`, it skips work that no lane needs."""
+
+    def once(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
+        # Without a `cond`, XLA would hoist the work out of a loop that it does not depend on.
+        return jnp.asarray(True), jax.lax.cond(jax.lax.optimization_barrier(True), fallback, lambda: carry[1])
+
+    return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1]
+
+
 def lane_by_lane(function: Callable[..., State], *args: Any) -> State:
     """Call `function(*args)` so that `vmap` runs it for one lane at a time.
 

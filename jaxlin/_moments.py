@@ -29,6 +29,18 @@ class Frame(NamedTuple):
         """Whether every row that has weight is finite."""
         return jnp.isfinite(self.spread).all()
 
+    @property
+    def common_unit(self) -> jax.Array:
+        """The largest unit, repeated (d,): for methods that keep the columns' relative sizes."""
+        largest = jnp.where(self.varies, self.unit, 0).max()
+        return jnp.full_like(self.unit, jnp.where(largest > 0, largest, 1))
+
+    @property
+    def size(self) -> jax.Array:
+        """The size of each column's values, to which their rounding errors are proportional, shape (d,)."""
+        least = jnp.where(self.varies, self.unit, jnp.inf).min()
+        return jnp.where(self.varies, jnp.hypot(self.unit, self.centre), least)
+
     def apply(self, X: jax.Array) -> jax.Array:
         """Rows (n, d) in this frame."""
         return (X - self.centre[None]) * (1 / self.unit)[None]
@@ -75,6 +87,40 @@ def moments(share: jax.Array, X: jax.Array, *, full: bool) -> Moments:
     found = frame(share, X)
     offset, second = _raw_moments(full, found, share, X)
     return Moments(found, offset, second - (jnp.outer(offset, offset) if full else offset**2))
+
+
+def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
+    """The rank rule: whether the data's `deviation` along each direction (..., d) is only rounding.
+
+    `noise` (d,) is each column's own rounding error, so the rule does not depend on the columns' units.
+    """
+    return deviation <= 3 * length(directions * noise.reshape(*[1] * (directions.ndim - 1), -1))
+
+
+def length(vectors: jax.Array) -> jax.Array:
+    """The Euclidean norm along the last axis, whose squares neither overflow nor underflow."""
+    top = jax.lax.stop_gradient(jnp.abs(vectors).max(-1, keepdims=True))
+    squares = ((vectors / jnp.where(top > 0, top, 1)) ** 2).sum(-1)
+    return top[..., 0] * jnp.sqrt(jnp.where(squares > 0, squares, 1))
+
+
+def signs(vectors: jax.Array) -> jax.Array:
+    """The sign rule: the factor (..., 1) that makes each vector's largest entry positive.
+
+    Near ties go to the lowest index, so that rounding cannot flip a component.
+    """
+    size = jnp.abs(vectors)
+    leader = (size >= 0.999 * size.max(-1, keepdims=True)).argmax(-1, keepdims=True)
+    return jnp.where(jnp.take_along_axis(vectors, leader, -1) < 0, -1, 1).astype(vectors.dtype)
+
+
+def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array) -> jax.Array:
+    """The products (n, n) of the rows (X - centre) / size with each other, zero where a row has no weight."""
+
+    def columns(fresh: jax.Array, X: jax.Array, centre: jax.Array) -> jax.Array:
+        return gram(_rows.present(fresh, jnp.where(share[None] != 0, (X - centre[:, None]) / size, 0)))
+
+    return _rows.total(columns, jnp.ones_like(centre), X.T, centre, rows=GRAM_ROWS)
 
 
 def gram(Z: jax.Array) -> jax.Array:

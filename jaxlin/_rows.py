@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxlin._compile import precise
+
 _BLOCK_ELEMENTS = 1 << 19
 
 
@@ -75,9 +77,32 @@ def total(
     )
 
 
-def weighted_sum(share: jax.Array, values: jax.Array) -> jax.Array:
-    """Σ share · values over the first axis, whatever the rows of zero weight hold."""
-    return jnp.tensordot(share, usable(share, values), 1)
+@jax.custom_jvp
+def project(X: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array:
+    """(X - centre) @ directions.T, shape (n, k), centring a block at a time where that spares a copy of X."""
+
+    def rows(X: jax.Array) -> jax.Array:
+        return jnp.einsum("nd,kd->nk", X - centre[None], directions)
+
+    n, length = len(X), max(32, _BLOCK_ELEMENTS // X.shape[1])
+    if n <= 2 * length or not jax.typeof(X).sharding.mesh.empty:
+        return rows(X)
+
+    def fill(i: jax.Array, scores: jax.Array) -> jax.Array:
+        start = jnp.minimum(i * length, n - length)
+        return lax.dynamic_update_slice_in_dim(
+            scores, rows(lax.dynamic_slice_in_dim(X, start, length)), start, 0
+        )
+
+    return lax.fori_loop(
+        0, -(-n // length), fill, jnp.zeros((n, len(directions)), jnp.result_type(X, centre, directions))
+    )
+
+
+@project.defjvp
+@precise
+def _project_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda X, centre, directions: (X - centre[None]) @ directions.T, primals, tangents)
 
 
 def heaviest(share: jax.Array, X: jax.Array) -> jax.Array:

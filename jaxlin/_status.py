@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._convert import describe_nonfinite, is_on_host
+from jaxlin._convert import describe_nonfinite, is_on_host, to_host
 from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
 from jaxlin._types import Converted, Data, Params
 
@@ -24,9 +24,10 @@ class Status(IntEnum):
     BAD_WEIGHTS = 4
     BAD_OPTION = 5
     NO_VARIANCE = 6
-    SEPARATION = 7
-    NO_CONVERGENCE = 8
-    DIVERGED = 9
+    BAD_DISTRIBUTION = 7
+    SEPARATION = 8
+    NO_CONVERGENCE = 9
+    DIVERGED = 10
 
 
 class Info(NamedTuple):
@@ -63,9 +64,11 @@ _REMEDIES = {
     Status.BAD_WEIGHTS: "sample_weight and class_weight must be finite, not negative, and not all zero.",
     Status.BAD_OPTION: (
         "An option is out of range: l2, l1 and tol must be finite and not negative, start finite, "
+        "base positive and not 1, "
         "threshold in [0, 1], variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
     ),
     Status.NO_VARIANCE: "Every column of X is constant over the rows that have weight: there is nothing to fit.",
+    Status.BAD_DISTRIBUTION: "Probabilities, counts and weights must be finite, not negative, and not all zero.",
     Status.SEPARATION: (
         "The classes are separable, completely or in part, so the likelihood has no finite maximum. "
         "Add a penalty (l2=1.0), pass firth=True to logistic.fit, or drop the columns that separate them."
@@ -114,9 +117,19 @@ def first_failure(*checks: tuple[Any, Any]) -> jax.Array:
     return status
 
 
+def of_weights(valid: jax.Array) -> jax.Array:
+    """The status for weights that `_rows.shares` has judged."""
+    return first_failure((~valid, Status.BAD_WEIGHTS))
+
+
 def poison(tree: Any, keep: jax.Array) -> Any:
     """Turn every leaf into NaN unless `keep`. A product, so that gradients turn into NaN too."""
     return jax.tree.map(lambda x: x * jnp.where(keep, 1, jnp.nan).astype(x.dtype), tree)
+
+
+def most_likely(scores: jax.Array) -> jax.Array:
+    """The column (n,) of each row's highest score, or -1 if the row is not finite: argmax would pick NaN."""
+    return jnp.where(jnp.isfinite(scores).all(1), scores.argmax(1).astype(jnp.int32), -1)
 
 
 def finish(
@@ -168,15 +181,6 @@ def checked(
         raise InputError("params hold NaN: they come from a fit that failed. jaxlin.check(info) says why.")
     _raise_for_nonfinite(data, weights)
     raise InputError(_REMEDIES[code])
-
-
-def to_host(array: Any) -> np.ndarray:
-    """A concrete array's values, collected from the other processes if they hold some."""
-    if is_on_host(array):
-        return np.asarray(array)
-    from jax.experimental import multihost_utils
-
-    return multihost_utils.process_allgather(array, tiled=True)
 
 
 def _raise_for_nonfinite(data: Mapping[str, Data], weights: Converted | None) -> None:

@@ -137,4 +137,4 @@ def _probabilities(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
 @compiled_rowwise
 def _labels(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
     z, status = _logits(params, X)
-    return jnp.where(jnp.isfinite(z).all(1), z.argmax(1).astype(jnp.int32), -1), status
+    return _status.most_likely(z), status

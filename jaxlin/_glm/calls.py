@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxlin import _inputs, _loop, _status
-from jaxlin._convert import is_on_host
 from jaxlin._errors import InputError
 from jaxlin._glm import programs, solve
 from jaxlin._glm.programs import Form
@@ -89,7 +88,11 @@ def convert(
     if n == 0:
         raise InputError(f"X is empty: it has shape {data.shape}.")
     labels, weights = _inputs.vector(y, "y", n, dtype), _inputs.weights(sample_weight, data)
-    K = 1 if model == "logistic" else _count_classes(n_classes, params, labels, weights)
+    K = 1
+    if model == "softmax":
+        K = _inputs.class_count(
+            len(params["b"]) if params and n_classes is None else n_classes, labels, weights
+        )
     if params is not None and (len(params["w"]), params["b"].size) != (d, K):
         raise InputError(f"start has w of shape {params['w'].shape}, which does not fit this data.")
     balanced = isinstance(class_weight, str) and bool(
@@ -129,23 +132,3 @@ def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> Conv
     if weights.ndim == 0:
         raise InputError(f'class_weight must be "balanced", or one weight for each of {n_classes} classes.')
     return weights
-
-
-def _count_classes(
-    n_classes: int | None, params: Params | None, y: Converted, weights: Converted | None
-) -> int:
-    if n_classes is not None or params is not None:
-        return _inputs.count(
-            len(params["b"]) if n_classes is None and params else n_classes, "n_classes", low=2
-        )
-    if isinstance(y, jax.core.Tracer):
-        raise InputError("Pass n_classes: it sets a shape, so it cannot be read from labels that are traced.")
-    labels = _status.to_host(y)
-    if weights is not None and is_on_host(weights):
-        labels = labels[np.asarray(weights) != 0]
-    top = np.max(labels, initial=1, where=np.isfinite(labels))
-    if top >= max(len(y), 2):
-        raise InputError(
-            f"y holds {top:.0f} but has only {len(y)} rows. Number the classes with jaxlin.labels.encode."
-        )
-    return int(top) + 1

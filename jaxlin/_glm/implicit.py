@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _moments, _rows
+from jaxlin import _implicit, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._glm import firth, hessian, likelihood
 from jaxlin._glm.objective import Objective, Rows, append, build, logits
@@ -47,23 +47,11 @@ def _at_optimum_jvp(fit_intercept: bool, use_firth: bool, primals: Any, tangents
     _, curve = jax.linearize(lambda theta: jax.grad(loss)(theta, problem), theta)
     rows, still = Rows(fixed.share, fixed.X, fixed.y), jax.lax.stop_gradient(theta)
     invert = hessian.factor(rows, objective, still, 10 * hessian.least_damping(theta)).invert
-    d_theta = -_solve(objective, curve, invert, d_grad)
-    return found, poison((*objective.from_theta(d_theta), d_loss), ok)
-
-
-def _solve(objective: Objective, curve: Callable, invert: Callable, right: jax.Array) -> jax.Array:
-    """Solve curve(x) = right by conjugate gradients. Where there is no solution, the result is NaN."""
-    project, accuracy = objective.project, jnp.finfo(right.dtype).eps ** 0.75
-
-    def product(x: jax.Array) -> jax.Array:
-        return project(curve(project(x)))
-
-    def solve(product: Callable, right: jax.Array) -> jax.Array:
-        size = jnp.abs(right).max()
-        unit = right / jnp.where(size > 0, size, 1)
-        x, _ = jax.scipy.sparse.linalg.cg(
-            product, unit, tol=accuracy, maxiter=500, M=lambda r: project(invert(project(r)))
-        )
-        return poison(x * size, jnp.abs(product(x) - unit).max() <= accuracy**0.4)
-
-    return project(jax.lax.custom_linear_solve(product, project(right), solve, symmetric=True))
+    project = objective.project
+    scale = jax.lax.stop_gradient(found[2])  # A tiny loss has tiny curvature, which is no singularity.
+    d_theta = _implicit.solve(
+        lambda x: project(curve(project(x))) / scale,
+        -project(d_grad) / scale,
+        lambda r: project(invert(project(r))),
+    )
+    return found, poison((*objective.from_theta(project(d_theta)), d_loss), ok)

@@ -108,14 +108,7 @@ def _in_row_space(
     size = objective.unit.max()
     relative = (objective.unit / size)[None]
 
-    def columns(_: jax.Array, X: jax.Array, centre: jax.Array) -> jax.Array:
-        return _moments.gram(
-            _rows.present(_, jnp.where(rows.share[None] != 0, (X - centre[:, None]) / size, 0))
-        )
-
-    kernel = _rows.total(
-        columns, jnp.ones_like(objective.unit), rows.X.T, objective.centre, rows=_moments.GRAM_ROWS
-    )
+    kernel = _moments.row_gram(rows.share, rows.X, objective.centre, size)
     values, vectors = jnp.linalg.eigh(jnp.nan_to_num(kernel), symmetrize_input=False)
     kept = values > jnp.finfo(values.dtype).eps * values[-1]
     lengths = jnp.sqrt(jnp.where(kept, values, 1))

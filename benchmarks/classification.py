@@ -1,0 +1,83 @@
+"""Data, the objective and the peers that the classifiers' suites share."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from glum import GeneralizedLinearRegressor
+from scipy.special import logsumexp
+from sklearn.linear_model import LogisticRegression
+from sklearnex.linear_model import LogisticRegression as IntelLogisticRegression
+
+from benchmarks.harness import calibrate, features
+from jaxlin import logistic, softmax
+
+TOLERANCES = [1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6, 1e-7, 1e-8]
+
+
+def labelled(n, d, n_classes, dtype, correlated, informative=None):
+    """Columns, and labels drawn from a linear model whose logits have a standard deviation of 2."""
+    X, rng = features(n, d, dtype, correlated), np.random.default_rng(1)
+    w = rng.standard_normal((d, n_classes)).astype(dtype)
+    w[informative or d :] = 0
+    z = X @ w
+    return X, (z * (2**0.5 / z.std()) + rng.gumbel(size=z.shape)).argmax(1)
+
+
+def objective(X, y, w, b, l2=0.0, l1=0.0):
+    w = np.asarray(w, float).reshape(X.shape[1], -1)
+    z = X @ w + np.asarray(b, float)
+    z = np.c_[np.zeros(len(z)), z] if w.shape[1] == 1 else z
+    return (logsumexp(z, 1) - z[np.arange(len(y)), y]).mean() + (
+        l2 / 2 * (w**2).sum() + l1 * abs(w).sum()
+    ) / len(y)
+
+
+def accuracy_test(X, y, name, values):
+    """A test that (w, b) for each value of the penalty `name` is within 1e-6 of the optimum, relatively."""
+    model, X = logistic if y.max() == 1 else softmax, X.astype(float)
+    with jax.enable_x64(True):
+        fits, _ = jax.vmap(lambda v: model.fit(X, y, tol=1e-7, **{name: v}))(np.asarray(values, float))
+        optima = [objective(X, y, w, b, **{name: v}) for w, b, v in zip(fits["w"], fits["b"], values)]
+    assert np.isfinite(optima).all()
+    return lambda found: all(
+        objective(X, y, w, b, **{name: v}) <= best * (1 + 1e-6)
+        for (w, b), v, best in zip(found, values, optima)
+    )
+
+
+def scikit_path(estimator, solver, X, y, l2s, tol):
+    model, found = estimator(solver=solver, tol=tol, max_iter=3000, warm_start=len(l2s) > 1), []
+    for l2 in l2s:
+        model.set_params(C=1 / l2 if l2 else np.inf).fit(X, y)
+        found.append((model.coef_.T.copy(), model.intercept_.copy()))
+    return found
+
+
+def glum_path(X, y, penalties, l1_ratio, tol):
+    model = GeneralizedLinearRegressor(
+        family="binomial",
+        alpha=list(np.divide(penalties, len(y))),
+        alpha_search=True,
+        l1_ratio=l1_ratio,
+        gradient_tol=tol,
+    ).fit(X, y)
+    return list(zip(model.coef_path_, model.intercept_path_))
+
+
+def ridge_peers(X, y, l2s, ours):
+    """The peers that reach the accuracy, having checked that `ours` does. Paths are warm-started."""
+    accurate, size = accuracy_test(X, y, "l2", l2s), X.shape[1] * y.max()
+    assert accurate(ours), "jaxlin missed the accuracy"
+    paths = {
+        "intelex lbfgs": partial(scikit_path, IntelLogisticRegression, "lbfgs", X, y, l2s),
+        "scikit-learn newton-cg": partial(scikit_path, LogisticRegression, "newton-cg", X, y, l2s),
+        "scikit-learn lbfgs": partial(scikit_path, LogisticRegression, "lbfgs", X, y, l2s),
+    }
+    if size <= 2000:  # Beyond that, forming a Hessian takes longer than any other peer's whole fit.
+        paths["scikit-learn newton-cholesky"] = partial(
+            scikit_path, LogisticRegression, "newton-cholesky", X, y, l2s
+        )
+        if y.max() == 1:
+            paths["glum"] = partial(glum_path, X, y, l2s, 0)
+    return calibrate({name: partial(partial, path) for name, path in paths.items()}, accurate, TOLERANCES)

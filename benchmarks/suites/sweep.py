@@ -1,0 +1,29 @@
+"""32 values of l2 by plain jax.vmap, beside warm-started paths."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from benchmarks.classification import labelled, ridge_peers
+from benchmarks.harness import Case, describe
+from jaxlin import logistic
+
+GRID = np.logspace(3, -2, 32)
+
+
+def cases(dtype):
+    for shape in [(569, 30), (200_000, 100), (20_000, 1000), (500, 20_000)]:
+        for correlated in (False, True):
+            X, y = labelled(*shape, 2, dtype, correlated)
+            yield Case(
+                "32 values of l2", describe(shape, correlated), partial(sweep, X, y), partial(peers, X, y)
+            )
+
+
+def sweep(X, y):
+    return jax.vmap(lambda l2: logistic.fit(X, y, l2=l2))(GRID.astype(X.dtype))
+
+
+def peers(X, y, result):
+    return ridge_peers(X, y, GRID, zip(result[0]["w"], result[0]["b"]))

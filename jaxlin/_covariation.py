@@ -1,0 +1,151 @@
+"""The PLS recursion (Dayal and MacGregor's kernel algorithm), on any way to multiply by the covariance."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _implicit, _moments, _rows
+from jaxlin._compile import precise
+from jaxlin._moments import Moments
+
+#: Takes combinations u (j, d) of X's columns and v (j, m) of Y's, in `Scaling`'s units. Returns the
+#: covariances (j, d) of the j variables Xu + Yv with the columns of X.
+Product = Callable[[jax.Array, jax.Array], jax.Array]
+
+_MOST_REFRESHED = 16  # Up to this many targets, measuring the residual's covariance anew is nearly free.
+
+
+class Scaling(NamedTuple):
+    """The centred units that X or Y is analysed in."""
+
+    mean: jax.Array
+    unit: jax.Array
+    deviation: jax.Array  #: each column's standard deviation in that unit
+    noise: jax.Array  #: each column's rounding error in that unit
+
+    def apply(self, values: jax.Array) -> jax.Array:
+        return (values - self.mean[None]) * (1 / self.unit)[None]
+
+    def restated(self, unit: jax.Array) -> "Scaling":
+        """The same data in other units."""
+        return Scaling(self.mean, unit, self.deviation * self.unit / unit, self.noise * self.unit / unit)
+
+
+class Components(NamedTuple):
+    """One row for each component, in `Scaling`'s units. Those past the rank are zero."""
+
+    weights: jax.Array  #: (k, d) unit vectors that act on the deflated X
+    rotations: jax.Array  #: (k, d) the same scores from X itself
+    loadings: jax.Array  #: (k, d)
+    y_loadings: jax.Array  #: (k, m)
+    variance: jax.Array  #: (k,) of the scores
+
+
+def scaling(moments: Moments, scale: bool) -> Scaling:
+    """Each column's own standard deviation as its unit, or without `scale` one unit for all."""
+    frame = moments.frame
+    unit = moments.scale if scale else frame.common_unit
+    deviation = jnp.where(frame.varies, moments.scale / unit, 0)
+    noise = jnp.where(frame.varies, jnp.finfo(unit.dtype).eps * frame.size / unit, 0)
+    return Scaling(moments.mean, unit, deviation, noise)
+
+
+def through_rows(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling) -> Product:
+    """The product as one pass over the rows, which keeps the accuracy that forming XᵀX would lose."""
+    return lambda u, v: _pass((u, v, x, y), share, X, Y)
+
+
+def extract(product: Product, x: Scaling, m: int, k: int, given: jax.Array | None = None) -> Components:
+    """k components of maximal covariance with Y, or the components that have the `given` weights (k, d).
+
+    Given weights hold the earlier components fixed under differentiation.
+    """
+    d, dtype = len(x.unit), x.unit.dtype
+    eye, eps = jnp.eye(m, dtype=dtype), jnp.finfo(dtype).eps
+    refresh = m <= _MOST_REFRESHED
+
+    def step(state: tuple[Components, jax.Array], index: jax.Array) -> tuple[Any, Components]:
+        done, cross = state if given is None else jax.lax.stop_gradient(state)
+        w = _strongest(cross) if given is None else given[index]
+        w = _unit(w)
+        w -= (done.weights @ w) @ done.weights
+        new = jax.lax.stop_gradient(w @ w) > 1e-4
+        w = _unit(w)
+        w -= (done.weights @ w) @ done.weights
+        r = w - (done.loadings @ w) @ done.rotations
+
+        u, v = r[None], jnp.zeros((1, m), dtype)
+        if refresh:  # Deflation alone loses the covariance that is left, once that is small.
+            u, v = jnp.concatenate([u, -done.y_loadings.T @ done.rotations]), jnp.concatenate([v, eye])
+        image = product(u, v)
+        cross = image[1:] if refresh else cross
+        variance = image[0] @ r
+        margin = jnp.sqrt(jnp.abs(variance)) - eps * (jnp.abs(r) @ x.deviation)
+        real = new & (variance > 0) & ~_moments.is_null(margin, r, x.noise)
+        inverse = jnp.where(real, 1 / jnp.where(real, variance, 1), 0)
+        found = Components(
+            jnp.where(real, w, 0),
+            jnp.where(real, r, 0),
+            image[0] * inverse,
+            cross @ r * inverse,
+            jnp.where(real, variance, 0),
+        )
+        done = jax.tree.map(lambda rows, row: rows.at[index].set(row), done, found)
+        return (done, jnp.where(real, cross - jnp.outer(found.y_loadings, image[0]), 0)), found
+
+    none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
+    cross = product(jnp.zeros((m, d), dtype), eye)
+    return jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))[1]
+
+
+def covariances(weighted: jax.Array, Z: jax.Array, T: jax.Array, u: jax.Array, v: jax.Array) -> Any:
+    """The product over scaled rows Z (n, d) and T (n, m) that have the weights `weighted` (n,)."""
+    variables = (jnp.einsum("jd,nd->jn", u, Z) + jnp.einsum("jm,nm->jn", v, T)) * weighted[None]
+    return variables @ Z
+
+
+def _unit(vector: jax.Array) -> jax.Array:
+    length = _moments.length(vector)
+    return vector / jnp.where(length > 0, length, 1)
+
+
+def _strongest(cross: jax.Array) -> jax.Array:
+    """The direction in X that covaries most with the targets: the top singular vector of `cross` (m, d)."""
+    if len(cross) == 1:
+        return cross[0]
+    cross = _unit(cross.ravel()).reshape(cross.shape)
+    if len(cross) > cross.shape[1]:
+        return _top_eigenvector(cross.T @ cross) * (cross != 0).any().astype(cross.dtype)
+    return _top_eigenvector(cross @ cross.T) @ cross
+
+
+@jax.custom_jvp
+def _top_eigenvector(matrix: jax.Array) -> jax.Array:
+    return jnp.linalg.eigh(jnp.nan_to_num(matrix))[1][:, -1]
+
+
+@_top_eigenvector.defjvp
+@precise
+def _top_eigenvector_jvp(primals: Any, tangents: Any) -> Any:
+    values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(primals[0]))
+    top, rest, gaps = vectors[:, -1], vectors[:, :-1], values[-1] - values[:-1]
+    tied = gaps <= 32 * jnp.finfo(gaps.dtype).eps * values[-1]
+    return top, rest @ _implicit.divide(tangents[0] @ top @ rest, gaps, tied)
+
+
+def _term(keep: Callable, args: Any, share: jax.Array, X: jax.Array, Y: jax.Array) -> Any:
+    u, v, x, y = args
+    return covariances(share, x.apply(keep(share, X)), y.apply(keep(share, Y)), u, v)
+
+
+@jax.custom_jvp
+def _pass(args: Any, share: jax.Array, X: jax.Array, Y: jax.Array) -> Any:
+    return _rows.total(lambda *block: _term(_rows.present, args, *block), share, X, Y)
+
+
+@_pass.defjvp
+@precise
+def _pass_jvp(primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda *all_rows: _term(_rows.usable, *all_rows), primals, tangents)

@@ -1,0 +1,33 @@
+"""Linear solves for derivative rules. Where no derivative exists they give NaN, in either direction."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin._status import poison
+
+Linear = Callable[[jax.Array], jax.Array]
+
+
+def solve(product: Linear, right: jax.Array, precondition: Linear | None = None) -> jax.Array:
+    """Solve product(x) = right, for a symmetric positive product, by conjugate gradients."""
+    accuracy = jnp.finfo(right.dtype).eps ** 0.75
+
+    def gradients(product: Linear, right: jax.Array) -> jax.Array:
+        size = jnp.abs(right).max()
+        unit = right / jnp.where(size > 0, size, 1)
+        x, _ = jax.scipy.sparse.linalg.cg(product, unit, tol=accuracy, maxiter=1000, M=precondition)
+        solved = (jnp.abs(product(x) - unit).max() <= accuracy**0.4) & (jnp.abs(x).max() < accuracy**-1.2)
+        return poison(x * size, solved)
+
+    return jax.lax.custom_linear_solve(product, right, gradients, symmetric=True)
+
+
+def divide(right: jax.Array, gaps: jax.Array, tied: jax.Array) -> jax.Array:
+    """right / gaps, where a tie gives NaN only to the results that depend on it."""
+
+    def quotient(_: Linear, right: jax.Array) -> jax.Array:
+        return jnp.where(right == 0, 0, right / jnp.where(tied, jnp.nan, gaps))
+
+    return jax.lax.custom_linear_solve(lambda x: x * gaps, right, quotient, symmetric=True)

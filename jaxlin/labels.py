@@ -1,0 +1,139 @@
+"""Class labels: numbering any labels from 0, and balancing the classes.
+
+These run on the host, where text and 64-bit ids stay exact, so call them outside `jit`.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin import _inputs
+from jaxlin._convert import to_numeric
+from jaxlin._errors import InputError
+from jaxlin._types import Data
+
+
+def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Number the labels y (n,) from 0: text, -1 and +1, booleans or large ids.
+
+    Parameters
+    ----------
+    y : shape (n,)
+    classes : shape (K,), optional
+        The labels in the order to number them, by default sorted. Pass the training set's to encode a test
+        set alike, or ``["well", "ill"]`` to choose which class is 1.
+
+    Returns
+    -------
+    codes : int32, shape (n,)
+    classes : shape (K,)
+
+    Examples
+    --------
+    >>> from jaxlin import labels
+    >>> codes, classes = labels.encode(["well", "ill", "well"])
+    >>> print(codes, labels.decode(codes, classes))
+    [1 0 1] ['well' 'ill' 'well']
+    """
+    codes, found = _encode(y, "y")
+    if classes is None:
+        return codes, found
+    classes = _values(classes, "classes")
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    if len(numbers) < len(classes):
+        raise InputError("classes holds a label twice.")
+    if unknown := [label for label in found.tolist() if label not in numbers]:
+        raise InputError(f"y holds {unknown[0]!r}, which is not among the classes.")
+    return np.array([numbers[label] for label in found.tolist()], np.int32)[codes], classes
+
+
+def decode(codes: Data, classes: Data) -> np.ndarray:
+    """The labels, in the shape of `codes`, that `encode` gave those numbers. `classes` has shape (K,)."""
+    numbers, classes = np.asarray(to_numeric(_concrete(codes, "codes"), "codes")), _values(classes, "classes")
+    valid = np.isin(numbers, np.arange(len(classes)))
+    if not valid.all():
+        raise InputError(
+            f"codes must be 0 to {len(classes) - 1}, but holds {numbers[~valid][0]}. -1 marks a failed prediction."
+        )
+    return classes[numbers.astype(np.intp)]
+
+
+def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarray:
+    """One weight for each class (K,), in sorted order, that gives all classes the same total weight.
+
+    It is what ``class_weight="balanced"`` uses. y (n,) may hold any labels.
+    """
+    codes, classes = _encode(y, "y")
+    weights = (
+        None
+        if sample_weight is None
+        else np.asarray(
+            _inputs.vector(_concrete(sample_weight, "sample_weight"), "sample_weight", len(codes))
+        )
+    )
+    if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
+        raise InputError("sample_weight must be finite and not negative.")
+    totals = np.bincount(codes, weights)
+    if not totals.all():
+        raise InputError(f"The class {classes.tolist()[totals.argmin()]!r} has no weight.")
+    return totals.sum() / (len(totals) * totals)
+
+
+def oversample(y: Data, *, key: jax.Array) -> np.ndarray:
+    """Sorted row indices that keep every row of y (n,) and repeat rows until the classes are equal in size.
+
+    Resample only training rows: a row and its copy must not fall on both sides of a split.
+    """
+    return _resample(y, key, np.max)
+
+
+def undersample(y: Data, *, key: jax.Array) -> np.ndarray:
+    """Sorted row indices that keep as many distinct rows of each class in y (n,) as the smallest has."""
+    return _resample(y, key, np.min)
+
+
+def _resample(y: Data, key: jax.Array, target: Any) -> np.ndarray:
+    codes, classes = _encode(y, "y")
+    rng, size = _inputs.host_generator(key), target(np.bincount(codes))
+    chosen = [np.resize(rng.permutation(np.flatnonzero(codes == k)), size) for k in range(len(classes))]
+    return np.sort(np.concatenate(chosen))
+
+
+def _encode(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
+    values = _values(y, name)
+    if values.dtype != object:
+        classes, codes = np.unique(values, return_inverse=True)
+        return codes.astype(np.int32), classes
+    try:  # Hashing is far quicker than sorting n Python objects.
+        numbers = {label: number for number, label in enumerate(sorted(set(values)))}
+    except TypeError as error:
+        raise InputError(f"{name} mixes kinds of labels that cannot be sorted together.") from error
+    return np.fromiter(map(numbers.get, values), np.int32, len(values)), np.array(list(numbers), object)
+
+
+def _values(y: Data, name: str) -> np.ndarray:
+    values = np.asarray(_concrete(y, name))
+    if isinstance(y, list | tuple) and values.tolist() != list(
+        y
+    ):  # NumPy would merge 1 with "1", or large ids.
+        values = np.array(y, object)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1 or not len(values):
+        raise InputError(f"{name} must have one label for each row, but has shape {values.shape}.")
+    if values.dtype == object:
+        missing = [v for v in set(values) if v is None or type(v).__name__ == "NAType" or v != v]
+    else:
+        missing = values[values != values].tolist()
+    if missing or np.ma.is_masked(y):
+        raise InputError(f"{name} has a missing label. Drop that row or fill the label in.")
+    return values
+
+
+def _concrete(values: Data, name: str) -> Data:
+    if isinstance(values, jax.core.Tracer):
+        raise InputError(
+            f"{name} is traced, but labels are handled on the host. Call this outside jit and vmap."
+        )
+    return values
