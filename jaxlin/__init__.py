@@ -1,7 +1,49 @@
 """Linear classifiers and the reductions that feed them, as compiled, pure JAX functions."""
 
-from jaxlin import ica, information, labels, logistic, pca, pls, plsda, softmax, standardize
+from jaxlin import (
+    ica,
+    inference,
+    information,
+    labels,
+    logistic,
+    metrics,
+    model_selection,
+    pca,
+    pipeline,
+    pls,
+    plsda,
+    softmax,
+    standardize,
+    streaming,
+)
 from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
+from jaxlin._padding import pad_rows
+from jaxlin._saving import load, load_metadata, save
 from jaxlin._status import Info, Status, check
 
-__all__ = ["ConvergenceError", "ConvergenceWarning", "Info", "InputError", "Status", "check", "standardize"]
+__all__ = [
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "Info",
+    "InputError",
+    "Status",
+    "check",
+    "ica",
+    "inference",
+    "information",
+    "labels",
+    "load",
+    "load_metadata",
+    "logistic",
+    "metrics",
+    "model_selection",
+    "pad_rows",
+    "pca",
+    "pipeline",
+    "pls",
+    "plsda",
+    "save",
+    "softmax",
+    "standardize",
+    "streaming",
+]

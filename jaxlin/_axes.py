@@ -109,7 +109,7 @@ def resolve(
         scale = jnp.where(settled & (deviations > 0), deviations, level)
         found = covariance_in(vectors, scale)
         variance, open_ = jnp.diagonal(found), ~settled
-        null = _moments.is_null(jnp.sqrt(variance) * scale, vectors, noise)
+        null = _moments.is_null(jnp.sqrt(jnp.abs(variance)) * scale, vectors, noise)
         # Take out of the open components what rounding left in them of the settled ones.
         slopes = jnp.where(open_[:, None] & (settled & ~null)[None], found / variance[None], 0)
         vectors -= (slopes * (level / scale)[None]) @ vectors

@@ -33,7 +33,7 @@ def to_float(data: Data, name: str, dtype: Any = None, *, keep_spread: bool = Fa
         narrow = array.dtype.itemsize <= 4 and jnp.issubdtype(array.dtype, jnp.floating)
         dtype = _FLOAT32 if narrow else jax.dtypes.canonicalize_dtype(_FLOAT64)
     if keep_spread and dtype == _FLOAT32 != array.dtype and isinstance(array, np.ndarray):
-        _refuse_flattened(array, data, name)
+        refuse_flattened(array, data, name)
     if isinstance(array, np.ndarray):
         return _aligned(array, np.dtype(dtype))
     return array if array.dtype == dtype and not array.weak_type else jnp.asarray(array, dtype)
@@ -141,7 +141,8 @@ def _from_objects(array: np.ndarray, data: Data, name: str) -> np.ndarray:
     return numbers
 
 
-def _refuse_flattened(array: np.ndarray, data: Data, name: str) -> None:
+def refuse_flattened(array: np.ndarray, data: Data, name: str) -> None:
+    """Raise if float32 would round away the variation of a column of `array`, which came from `data`."""
     if array.ndim not in (1, 2) or array.size == 0 or array.dtype.itemsize < 4:
         return
     table = array.reshape(len(array), -1)

@@ -62,7 +62,14 @@ def vector(values: Data, name: str, n: int | None = None, dtype: Any = None) -> 
     return targets(values, name, n, dtype, trailing=())
 
 
-def class_count(n_classes: int | None, y: Converted, weights: Converted | None) -> int:
+def is_label(y: jax.Array, n_classes: int) -> jax.Array:
+    """Which entries of y are among the labels 0 to K-1. Unlike the rest of this module, it is for compiled code."""
+    return (y == y.round()) & (y >= 0) & (y < n_classes)
+
+
+def class_count(
+    n_classes: int | None, y: Converted, weights: Converted | None, most: int | None = None
+) -> int:
     """`n_classes` if given, and otherwise one more than the largest label that has weight."""
     if n_classes is not None:
         return count(n_classes, "n_classes", low=2)
@@ -72,7 +79,7 @@ def class_count(n_classes: int | None, y: Converted, weights: Converted | None) 
     if weights is not None and not isinstance(weights, jax.core.Tracer):
         labels = labels[to_host(weights) != 0]
     top = np.max(labels, initial=1, where=np.isfinite(labels))
-    if top >= max(len(y), 2):
+    if top >= (most or max(len(y), 2)):
         raise InputError(
             f"y holds {top:.0f} but has only {len(y)} rows. Number the classes with jaxlin.labels.encode."
         )

@@ -25,9 +25,12 @@ class Status(IntEnum):
     BAD_OPTION = 5
     NO_VARIANCE = 6
     BAD_DISTRIBUTION = 7
-    SEPARATION = 8
-    NO_CONVERGENCE = 9
-    DIVERGED = 10
+    BAD_PREDICTION = 8
+    NO_SCORE = 9
+    NOT_OPTIMUM = 10
+    SEPARATION = 11
+    NO_CONVERGENCE = 12
+    DIVERGED = 13
 
 
 class Info(NamedTuple):
@@ -64,11 +67,24 @@ _REMEDIES = {
     Status.BAD_WEIGHTS: "sample_weight and class_weight must be finite, not negative, and not all zero.",
     Status.BAD_OPTION: (
         "An option is out of range: l2, l1 and tol must be finite and not negative, start finite, "
-        "base positive and not 1, "
+        "costs not negative, level in (0, 1), base positive and not 1, "
         "threshold in [0, 1], variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
     ),
     Status.NO_VARIANCE: "Every column of X is constant over the rows that have weight: there is nothing to fit.",
     Status.BAD_DISTRIBUTION: "Probabilities, counts and weights must be finite, not negative, and not all zero.",
+    Status.BAD_PREDICTION: (
+        "prediction is of the wrong kind for this metric: labels 0 to K-1 come from predict, and "
+        "probabilities, which lie in [0, 1] and sum to 1, from predict_proba."
+    ),
+    Status.NO_SCORE: (
+        "The metric is undefined on a held-out fold, as when it lacks a class or holds a bad value. "
+        "Use stratified folds, fewer folds, or another metric."
+    ),
+    Status.NOT_OPTIMUM: (
+        "params are not the unpenalised optimum of this data, so the formulas for standard errors do not hold. "
+        "Refit without l2, l1 or class_weight, and pass the same X, y, sample_weight, fit_intercept and firth. "
+        "For a penalised fit, use inference.bootstrap."
+    ),
     Status.SEPARATION: (
         "The classes are separable, completely or in part, so the likelihood has no finite maximum. "
         "Add a penalty (l2=1.0), pass firth=True to logistic.fit, or drop the columns that separate them."
@@ -103,10 +119,16 @@ def check(info: Any) -> None:
     if isinstance(info.status, jax.core.Tracer):
         raise InputError("check needs concrete values: return info from jit or vmap, and check it outside.")
     status = to_host(info.status)
-    failures = [Status(code) for code in np.unique(status) if code != Status.OK]
-    if failures:
-        kind = InputError if failures[0] < Status.SEPARATION else ConvergenceError
-        raise kind("\n".join(_name_lanes(status == code) + _REMEDIES[code] for code in failures))
+    if status.any():
+        raise (InputError if status[status > 0].min() < Status.SEPARATION else ConvergenceError)(
+            explain(status)
+        )
+
+
+def explain(status: Any) -> str:
+    """Each kind of failure in a concrete status, with its lanes and its remedy."""
+    status = np.asarray(status)
+    return "\n".join(_name_lanes(status == code) + _REMEDIES[code] for code in np.unique(status) if code)
 
 
 def first_failure(*checks: tuple[Any, Any]) -> jax.Array:

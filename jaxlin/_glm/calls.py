@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlin import _inputs, _loop, _status
+from jaxlin._convert import to_float
 from jaxlin._errors import InputError
 from jaxlin._glm import programs, solve
 from jaxlin._glm.programs import Form
@@ -25,18 +26,18 @@ class Call(NamedTuple):
     params: Params | None
 
     def loss(self) -> jax.Array:
-        return self._checked(programs.loss(self.params, self.arrays, form=self.form))
+        return self.checked(programs.loss(self.params, self.arrays, form=self.form))
 
     def grad_step(self, opt_state: OptState, optimizer: Optimizer) -> tuple[Params, OptState, jax.Array]:
         optimizer = _loop.require_optimizer(optimizer)
-        return self._checked(
+        return self.checked(
             programs.grad_step(self.params, opt_state, self.arrays, form=self.form, optimizer=optimizer)
         )
 
     def l1_grid(self, size: int, ratio: float) -> jax.Array:
         if not (isinstance(ratio, float) and 0 < ratio < 1):
             raise InputError(f"ratio must be a float between 0 and 1, but is {ratio!r}.")
-        top = self._checked(programs.critical_l1(self.arrays, form=self.form))
+        top = self.checked(programs.critical_l1(self.arrays, form=self.form))
         # A hair above the critical value, so that rounding leaves no weight in the first fit.
         return top * np.geomspace(1.0001, ratio, _inputs.count(size, "size"), dtype=top.dtype)
 
@@ -51,7 +52,7 @@ class Call(NamedTuple):
         lenient = _inputs.flag(allow_unconverged, "allow_unconverged") or optimizer is not None
         params, info = programs.fit(
             self.arrays,
-            self.params and {name: value.astype(X.dtype) for name, value in self.params.items()},
+            self.params,
             _inputs.number(tol, "tol", X.dtype),
             _inputs.limit(max_iter),
             form=self.form,
@@ -61,7 +62,7 @@ class Call(NamedTuple):
         _status.report(info, self.originals, weights, lenient)
         return params, info
 
-    def _checked(self, outcome: tuple[Any, jax.Array]) -> Any:
+    def checked(self, outcome: tuple[Any, jax.Array]) -> Any:
         return _status.checked(outcome, self.params, self.originals, self.arrays[2])
 
 
@@ -93,18 +94,16 @@ def convert(
         K = _inputs.class_count(
             len(params["b"]) if params and n_classes is None else n_classes, labels, weights
         )
-    if params is not None and (len(params["w"]), params["b"].size) != (d, K):
-        raise InputError(f"start has w of shape {params['w'].shape}, which does not fit this data.")
-    balanced = isinstance(class_weight, str) and bool(
-        _inputs.choice(class_weight, "class_weight", ["balanced"])
-    )
+    if fitting and params is not None:
+        params = start_for(model, params, d, K, dtype)
+    balanced, class_weight = class_weights(class_weight, max(K, 2), dtype)
     if _inputs.flag(firth, "firth") and (l1 is not None or d >= n):
         raise InputError("firth=True needs more rows than columns, and cannot be combined with l1.")
     arrays = (
         data,
         labels,
         weights,
-        None if balanced else class_weights(class_weight, max(K, 2), dtype),
+        class_weight,
         _inputs.number(l2, "l2", dtype, each=d),
         None if l1 is None else _inputs.number(l1, "l1", dtype, each=d),
     )
@@ -120,10 +119,10 @@ def apply(model: str, program: Callable[..., Any], params: Params, X: Data, *num
     )
 
 
-def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> Converted | None:
-    """One weight for each class, from a sequence or from a dict whose missing classes get 1."""
-    if class_weight is None:
-        return None
+def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> tuple[bool, Converted | None]:
+    """Whether to balance the classes, and otherwise their weights, from a sequence or a dict."""
+    if class_weight is None or isinstance(class_weight, str):
+        return _inputs.choice(class_weight, "class_weight", ["balanced", None]) is not None, None
     if isinstance(class_weight, Mapping):
         if unknown := set(class_weight) - set(range(n_classes)):
             raise InputError(f"class_weight names {unknown}, but the classes are 0 to {n_classes - 1}.")
@@ -131,4 +130,12 @@ def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> Conv
     weights = _inputs.number(class_weight, "class_weight", dtype, each=n_classes)
     if weights.ndim == 0:
         raise InputError(f'class_weight must be "balanced", or one weight for each of {n_classes} classes.')
-    return weights
+    return False, weights
+
+
+def start_for(model: str, start: Params, d: int, K: int, dtype: Any) -> Params:
+    """A warm start, checked against the data's shape and in its precision."""
+    start = _inputs.params(start, model, SHAPES[model], "start")
+    if (len(start["w"]), start["b"].size) != (d, K):
+        raise InputError(f"start has w of shape {start['w'].shape}, which does not fit this data.")
+    return {name: to_float(value, "start", dtype) for name, value in start.items()}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _rows, _status
+from jaxlin import _inputs, _rows, _status
 from jaxlin._errors import InputError
 from jaxlin._glm import likelihood
 from jaxlin._status import Status
@@ -39,7 +39,7 @@ def pose(
 ) -> tuple[Problem, jax.Array, jax.Array]:
     """The problem, each class's share of the weight, and a status for everything but the values of X."""
     share, count, valid = _rows.shares(weights, X)
-    labelled = (y == jnp.round(y)) & (y >= 0) & (y < max(K, 2))
+    labelled = _inputs.is_label(y, max(K, 2))
     bad_labels = ((share != 0) & ~labelled).any()
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
     members = jnp.stack([1 - y, y]) if K == 1 else likelihood.is_label(y, K).astype(y.dtype)

@@ -1,0 +1,273 @@
+"""Standard errors, tests and intervals for the classifiers' coefficients, and a bootstrap for any model.
+
+Softmax coefficients are stated as contrasts against a `reference` class, whose own column is zero.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin import _axes, _inputs, _moments, _rows, _status, pipeline
+from jaxlin._compile import compiled
+from jaxlin._errors import ConvergenceWarning, InputError
+from jaxlin._glm import calls, firth, hessian, likelihood, programs
+from jaxlin._glm.objective import append, build
+from jaxlin._glm.problem import pose
+from jaxlin._status import Info, Status
+from jaxlin._summary import Summary
+from jaxlin._types import Data, Params
+
+
+class Wald(NamedTuple):
+    """Wald statistics. The dicts are shaped like the params, with NaN for what the data cannot identify."""
+
+    coefficients: Params
+    standard_errors: Params
+    z: Params
+    p_values: Params  #: two-sided
+    odds_ratios: Params  #: exp(coefficient)
+    lower: Params  #: of the odds ratio's confidence interval
+    upper: Params
+    deviance: jax.Array  #: -2 log-likelihood
+    null_deviance: jax.Array  #: of the fit without any column
+    aic: jax.Array  #: the deviance plus twice the number of identified coefficients
+    n: jax.Array  #: the total weight
+
+
+def wald(
+    params: Params,
+    X: Data,
+    y: Data,
+    *,
+    kind: str = "classical",
+    level: Data = 0.95,
+    reference: int = 0,
+    sample_weight: Data | None = None,
+    fit_intercept: bool = True,
+    firth: bool = False,
+) -> Wald:
+    """Every Wald statistic of an unpenalised logistic or softmax fit.
+
+    Params that are not the optimum of this data, as after a penalised fit, raise `InputError`, or give NaN
+    when traced.
+
+    Parameters
+    ----------
+    params : from `logistic.fit` or `softmax.fit`
+    X : shape (n, d)
+    y : shape (n,)
+    kind : "classical" or "sandwich"
+        The inverse of the Fisher information, or the HC0 form that stays valid if the model is wrong.
+    level : scalar
+        Of the confidence intervals.
+    reference : int
+        The class that softmax coefficients are contrasted with.
+    sample_weight, fit_intercept, firth
+        As they were in the fit.
+    """
+    model = "softmax" if isinstance(params, Mapping) and jnp.ndim(params.get("w", 0)) == 2 else "logistic"
+    if firth and model == "softmax":
+        raise InputError("firth applies to logistic regression only.")
+    call = calls.convert(model, params, X, y, sample_weight, fit_intercept=fit_intercept, firth=firth)
+    sandwich = _inputs.choice(kind, "kind", ("classical", "sandwich")) == "sandwich"
+    reference = _inputs.count(reference, "reference", low=0, high=call.form.K - 1)
+    level = _inputs.number(level, "level", call.arrays[0].dtype)
+    return call.checked(
+        _wald(call.params, call.arrays, level, form=call.form, sandwich=sandwich, reference=reference)
+    )
+
+
+def standard_errors(params: Params, X: Data, y: Data, **options: Any) -> Params:
+    """The standard errors, shaped like the params, for X (n, d) and y (n,). The options are those of `wald`.
+
+    Examples
+    --------
+    >>> from jaxlin import inference, logistic
+    >>> X, y, counts = [[0], [0], [1], [1]], [0, 1, 0, 1], [16, 16, 16, 16]
+    >>> params, _ = logistic.fit(X, y, sample_weight=counts)
+    >>> print(inference.standard_errors(params, X, y, sample_weight=counts)["w"].round(3))
+    [0.5]
+    """
+    return wald(params, X, y, **options).standard_errors
+
+
+def summary(
+    params: Params,
+    X: Data,
+    y: Data,
+    *,
+    names: Sequence[Any] | None = None,
+    classes: Sequence[Any] | None = None,
+    **options: Any,
+) -> Summary:
+    """The statistics of `wald`, with its options, as a table to print, for X (n, d) and y (n,).
+
+    The columns' `names` (d,) default to those of a data frame. `classes` (K,) names softmax's classes.
+    """
+    statistics = wald(params, X, y, **options)
+    if isinstance(statistics.n, jax.core.Tracer):
+        raise InputError("summary makes a table, so it needs concrete values. Under jit, use inference.wald.")
+    return Summary.of(statistics, getattr(X, "columns", None) if names is None else names, classes, options)
+
+
+def bootstrap(
+    model: Any,
+    X: Data,
+    y: Data | None = None,
+    *,
+    key: jax.Array,
+    n_resamples: int = 1000,
+    sample_weight: Data | None = None,
+    batch_size: int = 32,
+    **options: Any,
+) -> tuple[Any, Info]:
+    """Refit a model or a pipeline to resamples of the rows of X (n, d) and y (n, ...), as a `vmap` over weights.
+
+    Returns the params and the info, each with a leading axis of `n_resamples`. A resample whose fit fails,
+    as when it happens to be separable, has NaN params and brings a warning. `options` go to the model's fit.
+    Components of PCA or ICA that are close in size can swap places between resamples.
+    """
+    chain, arrays = pipeline.bind(model, X, y, sample_weight, options)
+    sizes = {
+        "count": _inputs.count(n_resamples, "n_resamples"),
+        "batch_size": _inputs.count(batch_size, "batch_size"),
+    }
+    params, info = _bootstrap(chain, *arrays, _inputs.key(key), **sizes)
+    if not isinstance(info.ok, jax.core.Tracer) and not info.ok.all():
+        if not info.ok.any():
+            _status.report(info, {"X": X} if y is None else {"X": X, "y": y}, arrays[2])
+        warnings.warn(
+            f"Resamples that failed have NaN params. {_status.explain(info.status)}",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return params if isinstance(model, pipeline.Pipeline) else params.popitem()[1], info
+
+
+@compiled
+def _bootstrap(
+    model: pipeline.Pipeline,
+    X: jax.Array,
+    y: Any,
+    weights: Any,
+    key: jax.Array,
+    *,
+    count: int,
+    batch_size: int,
+) -> tuple[Any, Info]:
+    def refit(key: jax.Array) -> tuple[Any, Info]:
+        if weights is None:
+            drawn = (
+                jnp.zeros(len(X), X.dtype).at[jax.random.randint(key, (len(X),), 0, len(X), jnp.int32)].add(1)
+            )
+        else:
+            share, total, valid = _rows.shares(weights, X)
+            drawn = _status.poison(jax.random.multinomial(key, total.round(), share, dtype=X.dtype), valid)
+        return model.fit(X, y, sample_weight=drawn)
+
+    batches = -(-count // batch_size)
+    keys = jax.random.split(key, batches * -(-count // batches)).reshape(batches, -1)
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], jax.lax.map(jax.vmap(refit), keys))
+
+
+def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tuple[jax.Array, ...]:
+    """A white design (n, p), the map (p, p) from its coefficients to (w, b), its null columns, and which of
+    (w, b) those leave unidentified."""
+    frame, d = _moments.frame(share, X), X.shape[1]
+    objective = build(frame, jnp.zeros((), X.dtype), None, fit_intercept)
+    shifted = _moments.Moments(
+        frame._replace(centre=objective.centre), jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype)
+    )
+    rows = _axes.Centred(*jax.lax.stop_gradient((share, X)), shifted, objective.unit)
+    noise = jnp.finfo(X.dtype).eps * jnp.maximum(
+        frame.size / objective.unit * frame.varies.astype(X.dtype), 1
+    )
+    covariance = rows.covariance_in(jnp.eye(d, dtype=X.dtype), jnp.ones(d, X.dtype))
+    (vectors, deviations), _ = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite)
+    null = deviations == 0
+    whitening = vectors * jnp.where(null, 0, 1 / deviations)[:, None]
+    design = append(objective.standardized(share, X) @ whitening.T, fit_intercept)
+    last = jnp.zeros((1, d + 1), X.dtype).at[0, d].set(fit_intercept)
+    to_raw = append(
+        *(
+            part.reshape(d + 1, -1)
+            for part in objective.from_theta(jnp.concatenate([append(whitening, 0), last]))
+        )
+    )
+
+    lost, rounding = jnp.where(null[:, None], vectors, 0), jnp.finfo(X.dtype).eps ** 0.45
+    offsets = objective.centre / objective.unit
+    hidden = (jnp.abs(lost @ offsets) > rounding * (jnp.abs(lost) @ jnp.abs(offsets) + 1)).any()
+    return (
+        design,
+        to_raw,
+        jnp.append(null, not fit_intercept),
+        jnp.append(jnp.abs(lost).max(0) > rounding, hidden),
+    )
+
+
+@compiled
+def _wald(
+    params: Params, arrays: tuple, level: jax.Array, *, form: programs.Form, sandwich: bool, reference: int
+) -> tuple[Wald, jax.Array]:
+    problem, classes, status = pose(*arrays, form.K, False)
+    share, X, y, n = problem.share, _rows.present(problem.share, problem.X), problem.y, problem.count
+    w, b = programs.from_params(params)
+    z = jnp.einsum("kd,nd->kn", w, X) + b[:, None]
+    terms = likelihood.terms(z, y)
+    design, to_raw, null, unidentified = _identified_basis(share, X, form.fit_intercept)
+
+    estimated = (jnp.arange(form.K) != reference) | (form.K == 1)
+    free = (estimated[:, None] & ~null[None]).ravel()
+    pairs, eye = free[:, None] & free[None], jnp.eye(len(free), dtype=z.dtype)
+    information = jnp.where(pairs, hessian.dense(design, share, y, terms), eye)
+    inverse = jnp.where(pairs, jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(information), True), eye), 0)
+    residual = terms.residual
+    if form.firth:
+        slope = jax.grad(firth.penalty)(z[0], design, share, n, firth.span(design, share))
+        residual += (slope / jnp.where(share > 0, share, 1))[None]
+    covariance = inverse
+    if sandwich:
+        scores = (residual.T[:, :, None] * design[:, None]).reshape(len(X), -1)
+        covariance = inverse @ (scores * share[:, None]).T @ scores @ inverse
+    within = jnp.einsum("kikj->kij", covariance.reshape(form.K, len(null), form.K, -1))
+    size = _moments.length(to_raw.T)
+    direction = to_raw / jnp.where(size > 0, size, 1)[None]
+    errors = size[None] * jnp.sqrt(jnp.einsum("ia,kij,ja->ka", direction, within, direction) / n)
+
+    # A Newton step from an optimum gains nothing beyond the solver's tolerance and the rounding of the logits.
+    grad = ((residual * share[None]) @ design).ravel()
+    loss, step = terms.loss @ share, inverse @ grad
+    rounding = jnp.finfo(z.dtype).eps * (share @ jnp.abs(X) @ jnp.abs(w).T).max()
+    moved = (jnp.einsum("kp,np->kn", step.reshape(form.K, -1), design) ** 2 @ share).max()
+    optimal = (grad @ step <= 1e-4 / n + 2e-7 * loss + rounding**2) & (moved < 0.01 + rounding**2)
+    status = _status.first_failure(
+        (status != Status.OK, status),
+        (~jnp.isfinite(z).all(), Status.BAD_VALUES),
+        (~((level > 0) & (level < 1)), Status.BAD_OPTION),
+        (~optimal, Status.NOT_OPTIMUM),
+    )
+
+    theta = append(w, b[:, None])
+    theta, errors = _status.poison(
+        (theta - theta[reference][None] if form.K > 1 else theta, errors), ~unidentified[None]
+    )
+    reach = jax.scipy.special.ndtri((1 + level) / 2) * errors
+    p_values = jax.scipy.special.erfc(jnp.abs(theta / errors) / 2**0.5)
+    tables = (
+        theta,
+        errors,
+        theta / errors,
+        p_values,
+        jnp.exp(theta),
+        jnp.exp(theta - reach),
+        jnp.exp(theta + reach),
+    )
+    null_loss = -classes @ jnp.log(classes) if form.fit_intercept else jnp.log(len(classes)).astype(z.dtype)
+    deviance = 2 * n * loss
+    scalars = deviance, 2 * n * null_loss, deviance + 2 * free.sum().astype(z.dtype), n
+    statistics = Wald(*(programs.to_params(table[:, :-1], table[:, -1]) for table in tables), *scalars)
+    return _status.poison(statistics, status == Status.OK), status

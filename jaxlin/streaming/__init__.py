@@ -1,0 +1,16 @@
+"""Fits for data that does not fit in memory, with the answers of the in-memory ones.
+
+A source is any of:
+
+- an array or a `numpy.memmap`, or a tuple of them such as ``(X, y)``, which is read in slices;
+- an iterable of batches, such as a list or a generator;
+- a function that returns such an iterable.
+
+A batch is X, or ``(X, y)`` for a supervised model. Either may have the rows' weights as one more element.
+The results are ordinary params, for each model's own `transform` and `predict`.
+"""
+
+from jaxlin.streaming._classifiers import logistic, softmax
+from jaxlin.streaming._reducers import Totals, merge, pca, pls, standardize, totals
+
+__all__ = ["Totals", "logistic", "merge", "pca", "pls", "softmax", "standardize", "totals"]
