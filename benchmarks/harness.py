@@ -94,3 +94,10 @@ def calibrate(candidates, accurate, tolerances):
             if slow and (attempt or taken > 10 * best):
                 break
     return peers
+
+
+def regression(n, d, dtype, correlated):
+    """Columns, and a target that is linear in them, with noise."""
+    X, rng = features(n, d, dtype, correlated), np.random.default_rng(1)
+    signal = X @ rng.standard_normal(d).astype(dtype)
+    return X, (signal / signal.std() + 0.3 * rng.standard_normal(n)).astype(dtype)

@@ -43,12 +43,30 @@ def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> 
     return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1]
 
 
-def lane_by_lane(function: Callable[..., State], *args: Any) -> State:
-    """Call `function(*args)` so that `vmap` runs it for one lane at a time.
+def lane_by_lane(function: Callable[..., State], blank: State, *args: Any) -> State:
+    """Call `function(previous, *args)` so that `vmap` runs it for one lane at a time.
 
-    Its temporaries then exist once, and a lane that has nothing to do costs nothing.
+    Its temporaries then exist once, and a lane that has nothing to do costs nothing. `previous` is the result
+    of the lane before. For the first lane, and outside `vmap`, it is zeros shaped like `blank`.
     """
-    return jax.custom_batching.sequential_vmap(function)(*args)
+    shapes = jax.eval_shape(lambda: blank)
+
+    def zeros() -> State:
+        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
+
+    single = jax.custom_batching.custom_vmap(lambda args: function(zeros(), *args))
+
+    @single.def_vmap
+    def in_turn(size: int, batched: Any, args: Any) -> tuple[State, Any]:
+        def lane(previous: State, index: jax.Array) -> tuple[State, State]:
+            result = function(
+                previous, *jax.tree.map(lambda a, cut: a[index] if cut else jnp.asarray(a), args, batched[0])
+            )
+            return result, result
+
+        return jax.lax.scan(lane, zeros(), jnp.arange(size))[1], jax.tree.map(lambda _: True, shapes)
+
+    return single(args)
 
 
 def descend(

@@ -71,7 +71,7 @@ def frame(share: jax.Array, X: jax.Array) -> Frame:
     pivot = _rows.heaviest(share, X)
 
     def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, ...]:
-        gaps = _rows.present(share, X - pivot[None])
+        gaps = jax.lax.optimization_barrier(_rows.present(share, X - pivot[None]))  # Read X once, not thrice.
         lifted = share * lift
         return lifted @ gaps, lifted @ jnp.abs(gaps), lifted @ gaps**2
 
@@ -118,9 +118,9 @@ def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array)
     """The products (n, n) of the rows (X - centre) / size with each other, zero where a row has no weight."""
 
     def columns(fresh: jax.Array, X: jax.Array, centre: jax.Array) -> jax.Array:
-        return gram(_rows.present(fresh, jnp.where(share[None] != 0, (X - centre[:, None]) / size, 0)))
+        return gram(jnp.where((share != 0)[:, None] & (fresh != 0)[None], (X - centre[None]) / size, 0).T)
 
-    return _rows.total(columns, jnp.ones_like(centre), X.T, centre, rows=GRAM_ROWS)
+    return _rows.total(columns, jnp.ones_like(centre), X, centre, rows=GRAM_ROWS, axis=-1)
 
 
 def gram(Z: jax.Array) -> jax.Array:

@@ -38,16 +38,18 @@ def total(
     *more: Any,
     rows: int = 32,
     largest: bool = False,
+    axis: int = 0,
 ) -> Any:
     """Sum `term(share, X, *more)`, a pytree, over blocks of at least `rows` rows.
 
-    With `largest`, take the maximum of terms that are not negative instead.
+    With `largest`, take the maximum of terms that are not negative instead. With `axis=-1`, the blocks are
+    of columns, and `share` has an entry for each.
 
     `term` is traced once. It must ignore rows whose share is zero, which is how the last block drops the
     rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
     derivative rules call `term` on all rows instead.
     """
-    size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1], 32))
+    size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1 + axis], 32))
     combine, reduce = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 
     def over_shard(share: jax.Array, *arrays: Any) -> Any:
@@ -60,7 +62,9 @@ def total(
         @jax.jit
         def block(i: jax.Array) -> Any:
             start = jnp.minimum(i * length, n - length)
-            cut = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length), (share, *arrays))
+            cut = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, start, length, axis % a.ndim), (share, *arrays)
+            )
             fresh = start + jnp.arange(length, dtype=jnp.int32) >= i * length
             return term(jnp.where(fresh, cut[0], 0), *cut[1:])
 
@@ -70,7 +74,7 @@ def total(
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), block.eval_shape(jnp.int32(0)))
         return lax.scan(add, zeros, jnp.arange(n_blocks, dtype=jnp.int32))[0]
 
-    if n_shards(X) == 1:
+    if n_shards(X) == 1 or axis:
         return over_shard(share, X, *more)
     return jax.tree.map(
         lambda sums: reduce(sums, 0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more))

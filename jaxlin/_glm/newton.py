@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin._glm import firth, hessian, lasso, likelihood, separation
-from jaxlin._glm.objective import Objective, Point, Source, append, evaluate, logits
+from jaxlin._glm.objective import Objective, Point, Source, evaluate
 from jaxlin._glm.search import Model, search
 
 _STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
@@ -66,12 +66,13 @@ def refine(
         drifting = spent & (rise[1] > _STILL) & (fall[1] < 0.01 * rise[1])
         separated = separation.separates(rise[1:], fall[1:]).any() | drifting
         converged = found.converged & ~separated & ((jnp.maximum(rise[0], fall[0]) < _STILL) | spent)
+        if objective.lasso is not None and _working_size(source, theta) < theta.shape[1]:
+            converged &= idle > 0  # Only a fresh working set speaks for the columns outside it.
 
         # Centring on the rows that still matter keeps outliers and rare events within float32's reach.
         shift = jnp.where(objective.active[0, -1] & jnp.isfinite(middle), middle, 0)
         moved = centre + shift * objective.unit
-        intercept = logits(found.theta, ((moved - centre) / objective.unit)[None])
-        theta = append(found.theta[:, :-1], intercept)
+        theta = local._replace(centre=moved).recentre(found.theta, centre)
         broke_down = ~found.converged & (found.n_iter < budget)  # The factorisation gave NaN.
         n_iter += found.n_iter
         progress = Progress(theta, moved, found.loss, n_iter, converged, separated)
@@ -97,7 +98,7 @@ def _model(
         return lambda _, grad: invert(grad), middle, [flattest]
 
     K, p = theta.shape
-    size = min(p, max(hessian.MOST_COUPLED // K, 32), source.n_rows + 32)
+    size = _working_size(source, theta)
     columns = jnp.arange(p) if size == p else lasso.working_set(objective, at(theta), size)
     matrix, middle = source.total(_working_block, objective, theta, columns, rows=512)
     penalty, ridge, active = objective.lasso, objective.ridge[:, columns], objective.active[:, columns]
@@ -113,6 +114,11 @@ def _model(
         return jnp.zeros_like(theta).at[:, columns].set(step)
 
     return proximal, middle[:-1] / middle[-1], []
+
+
+def _working_size(source: Source, theta: jax.Array) -> int:
+    """How many columns a lasso moves at once. It never needs more than there are rows."""
+    return min(theta.shape[1], max(hessian.MOST_COUPLED // len(theta), 32), source.n_rows + 32)
 
 
 def _working_block(

@@ -70,6 +70,10 @@ class Objective(NamedTuple):
             step = step - (shift if self.lasso is None else jnp.where(self.lasso == 0, shift, 0))
         return jnp.where(self.active, step, 0)
 
+    def recentre(self, theta: jax.Array, centre: jax.Array) -> jax.Array:
+        """The same fit in these coordinates, from coefficients that refer to another centre."""
+        return append(theta[:, :-1], logits(theta, ((self.centre - centre) / self.unit)[None]))
+
     def to_theta(self, w: jax.Array, b: jax.Array) -> jax.Array:
         """Coefficients from w (K, d) and b (K,) in the data's units."""
         return append(w * self.unit[None], (b + w @ self.centre)[:, None])
@@ -108,9 +112,29 @@ def build(frame: Frame, l2: jax.Array, l1: jax.Array | None, fit_intercept: bool
     )
 
 
+def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Point:
+    """`evaluate` with the shift and the units moved onto the coefficients, so that X is read as it lies.
+
+    That is twice as fast, and accurate as long as no column's mean dwarfs its spread.
+    """
+    (n, d), (w, b) = rows.X.shape, objective.from_theta(theta)
+
+    def term(share: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
+        return _sums(jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y)
+
+    loss, raw, curvature = rows.total(term, rows=n if d >= 6 * len(theta) else 32)
+    grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
+    return _penalised(objective, theta, loss, grad, curvature)
+
+
 def evaluate(source: Source, objective: Objective, theta: jax.Array) -> Point:
     """One pass over the rows."""
-    loss, grad, curvature = source.total(_evaluate_block, objective, theta)
+    return _penalised(objective, theta, *source.total(_evaluate_block, objective, theta))
+
+
+def _penalised(
+    objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array
+) -> Point:
     pull = objective.ridge * theta
     return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature)
 
@@ -134,5 +158,11 @@ def _evaluate_block(
     objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     Z = objective.standardized(share, X)
-    loss, residual, curvature = likelihood.terms(logits(theta, Z), y)
+    return _sums(logits(theta, Z), share, Z, y)
+
+
+def _sums(
+    z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    loss, residual, curvature = likelihood.terms(z, y)
     return loss @ share, pull_back(residual * share[None], Z), curvature @ share

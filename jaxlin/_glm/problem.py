@@ -42,15 +42,18 @@ def pose(
     labelled = _inputs.is_label(y, max(K, 2))
     bad_labels = ((share != 0) & ~labelled).any()
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
-    members = jnp.stack([1 - y, y]) if K == 1 else likelihood.is_label(y, K).astype(y.dtype)
-    classes = members @ share
+    if K == 1:
+        classes = jnp.stack([(1 - y) @ share, y @ share])
+    else:
+        classes = likelihood.is_label(y, K).astype(y.dtype) @ share
     if balanced:
         class_weight = jnp.where(classes > 0, 1 / jnp.where(classes > 0, len(classes) * classes, 1), 0)
     if class_weight is not None:
         mass = class_weight @ classes
+        own = class_weight[0] * (1 - y) + class_weight[1] * y if K == 1 else class_weight[y.astype(jnp.int32)]
         valid &= is_size(class_weight) & (mass > 0)
         share, count, classes = (
-            share * (class_weight @ members) / mass,
+            share * own / mass,
             count * mass,
             classes * class_weight / mass,
         )

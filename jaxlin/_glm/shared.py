@@ -47,8 +47,13 @@ def decompose(gram: jax.Array) -> Spectrum:
     return jnp.maximum(values, 10 * jnp.finfo(gram.dtype).eps * values[-1]), vectors
 
 
-def model(objective: Objective, spectrum: Spectrum) -> Model:
-    """The model, exact for a penalty that is equal across columns and right on the diagonal for any."""
+def model(objective: Objective, spectrum: Spectrum | None) -> Model:
+    """The model, exact for a penalty that is equal across columns and right on the diagonal for any.
+
+    Without a spectrum, the columns are taken to be uncorrelated and the objective to be smooth.
+    """
+    if spectrum is None:
+        return lambda point, grad: grad / (point.curvature[:, None] + objective.ridge)
     values, vectors = spectrum
     ridge = objective.ridge[:, :-1]
     typical = jnp.exp(jnp.log(jnp.minimum(ridge, 1)).mean())
@@ -89,4 +94,4 @@ def _probe(
     share = share[::stride]
     Z = objective.standardized(share, X[::stride])
     pairs = jnp.outer(share, share) * math.prod(X.shape) * (1 - jnp.eye(len(Z), dtype=Z.dtype))
-    return (pairs * (Z @ Z.T) ** 2).sum(), pairs.sum()
+    return jnp.vdot(pairs, jax.lax.optimization_barrier(Z @ Z.T) ** 2), pairs.sum()

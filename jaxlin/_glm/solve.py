@@ -6,6 +6,7 @@
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jaxlin import _loop, _moments, _rows
 from jaxlin._glm import hessian, newton, separation, shared
 from jaxlin._glm.newton import Progress
-from jaxlin._glm.objective import Objective, Rows, Source, append, build, evaluate
+from jaxlin._glm.objective import Objective, Point, Rows, Source, append, build, evaluate, evaluate_in_place
 from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
@@ -45,14 +46,16 @@ def solve(
     """Minimise the objective from `theta`. `l2` is its ridge in the data's units; `count` asks for Firth."""
     n, d = rows.X.shape
     progress = begin(objective, theta)
-    if count is not None or (is_small(n, d, len(theta)) and not hessian.is_wide(n, d)):
+    wide, smooth = hessian.is_wide(n, d), objective.lasso is None
+    if count is not None or (is_small(n, d, len(theta)) and smooth and not wide):
         return newton.refine(rows, objective, progress, tol, max_iter, run, count)
-    if not hessian.is_wide(n, d):
-        spectrum = shared.spectrum(rows, objective)
-        progress = approach(rows, frame, objective, spectrum, theta, tol, max_iter, run)
-    elif objective.lasso is None and l2.ndim == 0:
+    if wide and smooth and l2.ndim == 0:
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
-    return _loop.lane_by_lane(_finish, rows, objective, progress, tol, max_iter, run)
+    elif not wide and not is_small(n, d, len(theta)):
+        at, spectrum = functools.partial(evaluate_in_place, rows, objective), shared.spectrum(rows, objective)
+        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all()
+        progress = approach(rows, at, frame, objective, spectrum, theta, tol, max_iter, run & tame)
+    return _loop.lane_by_lane(_finish, progress, rows, objective, progress, tol, max_iter, run)
 
 
 def begin(objective: Objective, theta: jax.Array) -> Progress:
@@ -63,16 +66,17 @@ def begin(objective: Objective, theta: jax.Array) -> Progress:
 
 def approach(
     source: Source,
+    at: Callable[[jax.Array], Point],
     frame: Frame,
     objective: Objective,
-    spectrum: shared.Spectrum,
+    spectrum: shared.Spectrum | None,
     theta: jax.Array,
     tol: jax.Array,
     max_iter: jax.Array,
     run: jax.Array,
 ) -> Progress:
     """Descend under the shared model, for about as long as a few exact Hessians would take."""
-    at, model = functools.partial(evaluate, source, objective), shared.model(objective, spectrum)
+    model = shared.model(objective, spectrum)
     budget = jnp.minimum(max_iter, min(30 + theta.size // 10, 150))
     found = search(source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run)
     # The few rows of a rare column can saturate unseen, leaving far less curvature than the model assumes.
@@ -83,16 +87,31 @@ def approach(
 
 
 def _finish(
-    rows: Rows, objective: Objective, progress: Progress, tol: jax.Array, max_iter: jax.Array, run: jax.Array
+    previous: Progress,
+    rows: Rows,
+    objective: Objective,
+    progress: Progress,
+    tol: jax.Array,
+    max_iter: jax.Array,
+    run: jax.Array,
 ) -> Progress:
-    if not hessian.is_wide(*rows.X.shape):
+    if objective.lasso is not None:  # A path's last solution has nearly the right columns in use already.
+        theta = jnp.where(objective.active, objective.recentre(previous.theta, previous.centre), 0)
+        progress = progress._replace(
+            theta=jnp.where(previous.converged & (progress.n_iter == 0), theta, progress.theta)
+        )
+    if not hessian.is_wide(*rows.X.shape) and not is_small(*rows.X.shape, len(progress.theta)):
         converged = jax.lax.cond(
             progress.converged & objective.free[:, :-1].any(),
             lambda: separation.is_ruled_out(rows, objective, progress.theta),
             lambda: progress.converged,
         )
         progress = progress._replace(converged=converged)
-    return newton.refine(rows, objective, progress, tol, max_iter, run)
+    return jax.lax.cond(
+        progress.converged,
+        lambda: progress,
+        lambda: newton.refine(rows, objective, progress, tol, max_iter, run),
+    )
 
 
 def _in_row_space(
@@ -105,39 +124,52 @@ def _in_row_space(
     run: jax.Array,
 ) -> Progress:
     """Solve on the rows' principal scores: an equal penalty on all columns keeps w in the rows' span."""
-    size = objective.unit.max()
-    relative = (objective.unit / size)[None]
-
+    size, eps = objective.unit.max(), jnp.finfo(theta.dtype).eps
+    relative, ridge = (objective.unit / size)[None], l2 / size / size
     kernel = _moments.row_gram(rows.share, rows.X, objective.centre, size)
     values, vectors = jnp.linalg.eigh(jnp.nan_to_num(kernel), symmetrize_input=False)
-    kept = values > jnp.finfo(values.dtype).eps * values[-1]
-    lengths = jnp.sqrt(jnp.where(kept, values, 1))
-    scores = Rows(rows.share, vectors * jnp.where(kept, lengths, 0)[None], rows.y)
+    kept = values > 30 * eps * values[-1]
+    inverse = jnp.where(kept, jax.lax.rsqrt(values), 0)
+    scores = Rows(rows.share, vectors * (values * inverse)[None], rows.y)
 
-    frame = _moments.frame(scores.share, scores.X)
-    frame = frame._replace(centre=jnp.zeros_like(lengths), spread=jnp.where(kept, frame.unit, 0))
-    reduced = build(frame, l2 / size / size, None, True)
+    def to_columns(w: jax.Array) -> jax.Array:
+        """From weights (K, n) on the scores to coefficients (K, d) on the columns."""
+        dual = jnp.einsum("ke,ne->nk", w * inverse[None], vectors)
+        pulled = _rows.total(
+            lambda share, X, dual: dual.T @ objective.standardized(share, X), *rows[:2], dual
+        )
+        return pulled * relative * relative
+
+    unit = jnp.where(kept, jnp.sqrt(rows.share @ scores.X**2), 1)
+    frame = Frame(jnp.zeros_like(unit), unit, jnp.where(kept, unit, 0))
+    reduced = build(frame, ridge, None, True)
     reduced = reduced._replace(active=append(reduced.active[:, :-1], objective.active[:, -1:]))
     start = append(jnp.zeros((len(theta), len(values)), theta.dtype), theta[:, -1:])
-    identity = jnp.ones_like(values), jnp.eye(len(values), dtype=values.dtype)
-    found = approach(scores, frame, reduced, identity, start, tol / 2, max_iter, run & (l2 > 0))
-
+    at = functools.partial(evaluate_in_place, scores, reduced)
+    found = approach(scores, at, frame, reduced, None, start, tol, max_iter, run & (l2 > 0))
     w, b = reduced.from_theta(found.theta)
-    dual = jnp.einsum("ke,ne->kn", w * jnp.where(kept, 1 / lengths, 0)[None], vectors)
 
-    def combine(share: jax.Array, X: jax.Array, dual: jax.Array) -> jax.Array:
-        return dual.T @ objective.standardized(share, X)
+    def invert(point: Point, grad: jax.Array) -> jax.Array:
+        on_rows = _rows.project(
+            rows.X, objective.centre, grad[:, :-1] * relative * relative / objective.unit[None]
+        )
+        on_scores = _rows.present(rows.share, on_rows).T @ vectors * inverse[None]
+        curvature = point.curvature[:, None]
+        return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
 
-    weights = _rows.total(combine, rows.share, rows.X, dual.T) * relative * relative
-    point = evaluate(rows, objective, objective.project(append(weights, b[:, None])))
-    # The penalty alone bounds the curvature from below, so this bounds the gap to the optimum from above.
-    floor = append(jnp.broadcast_to(objective.ridge[:, :-1], weights.shape), point.curvature[:, None])
-    gap = jnp.where(objective.active, point.grad**2 / floor, 0).sum()
-    converged = found.converged & (gap < 25 * tol**2 * point.loss)
-    useful = point.loss < jnp.log(max(len(theta), 2))
-    return found._replace(
-        theta=jnp.where(useful, point.theta, theta),
-        centre=objective.centre,
-        loss=point.loss,
-        converged=converged,
+    # The products of the rows were rounded, so the answer is checked, and polished, on X itself.
+    mapped, at = (
+        objective.project(append(to_columns(w), b[:, None])),
+        functools.partial(evaluate, rows, objective),
+    )
+    budget = jnp.minimum(max_iter - found.n_iter, 6)
+    final = search(
+        rows, objective, at, invert, mapped, memory=1, tol=2 * tol, max_iter=budget, run=found.converged
+    )
+    complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (
+        3e3 * eps * values[-1] * rows.share.max() < ridge
+    )
+    theta = jnp.where(final.loss < jnp.log(max(len(theta), 2)), final.theta, theta)
+    return begin(objective, theta)._replace(
+        loss=final.loss, n_iter=found.n_iter + final.n_iter, converged=final.converged & complete
     )

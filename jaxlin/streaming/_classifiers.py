@@ -12,7 +12,7 @@ from jaxlin import _inputs, _status
 from jaxlin._compile import compiled, precise
 from jaxlin._errors import InputError
 from jaxlin._glm import calls, newton, programs, shared, solve
-from jaxlin._glm.objective import Rows, build
+from jaxlin._glm.objective import Rows, build, evaluate
 from jaxlin._glm.problem import is_size
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Params
@@ -148,7 +148,15 @@ def _fit(
         + jnp.outer(offset, offset)
     )
     progress_ = solve.approach(
-        stream, frame, objective, spectrum, programs.initial(objective, shares, start, K), tol, max_iter, run
+        stream,
+        functools.partial(evaluate, stream, objective),
+        frame,
+        objective,
+        spectrum,
+        programs.initial(objective, shares, start, K),
+        tol,
+        max_iter,
+        run,
     )
     # Without a penalty, only the exact Hessian can rule separation out.
     progress_ = progress_._replace(converged=progress_.converged & ~objective.free[:, :-1].any())

@@ -1,0 +1,96 @@
+"""PCA with 10 components, ICA, and PLS with 10 components."""
+
+from functools import partial
+
+import numpy as np
+from ikpls.numpy import PLS
+from picard import picard
+from sklearn.decomposition import PCA, FastICA
+from sklearnex.decomposition import PCA as IntelPCA
+
+from benchmarks.harness import Case, calibrate, describe, features, regression
+from jaxlin import ica, pca, pls
+
+
+def cases(dtype):
+    for shape in [(569, 30), (200_000, 100), (20_000, 1000), (2000, 20_000)]:
+        for correlated in (False, True):
+            X = features(*shape, dtype, correlated)
+            yield Case(
+                "PCA",
+                describe(shape, correlated),
+                partial(pca.fit, X, n_components=10),
+                partial(pca_peers, X),
+            )
+    for n, d in [(2500, 8), (200_000, 32), (30_000, 64)]:
+        rng = np.random.default_rng(0)
+        mixing = rng.standard_normal((d, d))
+        X = (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(
+            dtype
+        )
+        yield Case("ICA", f"{n}×{d}", partial(ica.fit, X), partial(ica_peers, X, mixing))
+    for shape in [(60, 401), (10_000, 500), (500, 5000), (100_000, 200)]:
+        for correlated in (False, True):
+            X, y = regression(*shape, dtype, correlated)
+            yield Case(
+                "PLS",
+                describe(shape, correlated),
+                partial(pls.fit, X, y, n_components=10),
+                partial(pls_peers, X, y),
+            )
+
+
+def pca_peers(X, result):
+    def accurate(model):
+        variances = np.asarray(result[0]["explained_variance"]) * len(X) / (len(X) - 1)
+        overlap = np.abs(np.sum(model.components_ * np.asarray(result[0]["components"]), axis=1))
+        return np.allclose(model.explained_variance_, variances, rtol=1e-3) and overlap.min() > 1 - 1e-3
+
+    def randomized(tol):
+        return partial(PCA(10, svd_solver="randomized", iterated_power=tol, random_state=0).fit, X)
+
+    exact = {"scikit-learn arpack": PCA(10, svd_solver="arpack", tol=1e-4, random_state=0)}
+    if X.shape[1] <= 5000:
+        exact = {
+            "intelex": IntelPCA(10, svd_solver="covariance_eigh"),
+            "scikit-learn covariance_eigh": PCA(10, svd_solver="covariance_eigh"),
+            **exact,
+        }
+    peers = calibrate(
+        {name: lambda _, m=model: partial(m.fit, X) for name, model in exact.items()}, accurate, [None]
+    )
+    return peers | calibrate({"scikit-learn randomized": randomized}, accurate, [1, 2, 4, 7])
+
+
+def ica_peers(X, mixing, result):
+    def accurate(unmixing):
+        return ica.amari_distance(unmixing, mixing) <= 1.02 * ica.amari_distance(
+            result[0]["unmixing"], mixing
+        )
+
+    def fastica(solver, tol):
+        return FastICA(whiten_solver=solver, tol=tol, random_state=0).fit(X).components_
+
+    def by_picard(tol):
+        whitening, rotation, _ = picard(X.T, tol=tol, random_state=0)
+        return rotation @ whitening
+
+    jobs = {
+        "scikit-learn eigh": partial(fastica, "eigh"),
+        "scikit-learn svd": partial(fastica, "svd"),
+        "picard": by_picard,
+    }
+    return calibrate(
+        {name: partial(partial, job) for name, job in jobs.items()}, accurate, [1e-2, 1e-3, 1e-4, 1e-5, 1e-6]
+    )
+
+
+def pls_peers(X, y, result):
+    def slopes(algorithm):
+        model = PLS(algorithm, dtype=X.dtype.type).fit(X, y, 10)
+        return model.B[-1, :, 0] * np.ravel(model.Y_std / model.X_std)
+
+    def accurate(w):
+        return np.abs(w - result[0]["w"]).max() <= 1e-3 * np.abs(w).max()
+
+    return calibrate({f"ikpls {a}": lambda _, a=a: partial(slopes, a) for a in (1, 2)}, accurate, [None])

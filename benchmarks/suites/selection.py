@@ -1,0 +1,111 @@
+"""Cross-validation: of l2, of PLS, and of a pipeline."""
+
+import contextlib
+import io
+from functools import partial
+
+import numpy as np
+from ikpls.fast_cross_validation.numpy import PLS
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.classification import labelled
+from benchmarks.harness import Case, calibrate, describe, regression
+from jaxlin import logistic, model_selection, pca, pipeline, pls, standardize
+
+SOLVERS = ["newton-cholesky", "lbfgs", "newton-cg"]
+
+
+def cases(dtype):
+    for shape in [(569, 30), (50_000, 100), (300, 3000)]:
+        for correlated in (False, True):
+            X, y = labelled(*shape, 2, dtype, correlated)
+            arguments = {
+                "folds": model_selection.stratified_kfold(y, 5),
+                "grid": {"l2": np.logspace(3, -2, 32)},
+            }
+            ours = partial(model_selection.tune, logistic, X, y, **arguments)
+            yield Case(
+                "5 folds × 32 values of l2",
+                describe(shape, correlated),
+                ours,
+                partial(path_peers, X, y, **arguments),
+            )
+    for *shape, count in [
+        (60, 401, 10),
+        (60, 401, 60),
+        (10_000, 500, 10),
+        (100_000, 200, 10),
+        (500, 2000, 10),
+        (10_000, 100, 10_000),
+    ]:
+        X, y = regression(*shape, dtype, True)
+        folds = np.arange(len(y)) % count
+        ours = partial(pls.cross_val_predict, X, y, n_components=10, folds=folds)
+        yield Case(
+            "PLS cross-validation",
+            f"{describe(shape, True)}, {count} folds",
+            ours,
+            partial(pls_peers, X, y, folds),
+        )
+    model = pipeline.chain(standardize, pca, logistic)
+    for shape in [(569, 30), (20_000, 100), (250, 750)]:
+        X, y = labelled(*shape, 2, dtype, True)
+        arguments = {
+            "folds": model_selection.stratified_kfold(y, 5),
+            "grid": {"n_components": [2, 5, 10, 20], "l2": np.logspace(-2, 3, 8)},
+        }
+        ours = partial(model_selection.tune, model, X, y, **arguments)
+        yield Case("pipeline search", describe(shape, True), ours, partial(search_peers, X, y, **arguments))
+
+
+def path_peers(X, y, result, folds, grid):
+    def scores(solver, tol):
+        model = LogisticRegressionCV(
+            Cs=1 / grid["l2"],
+            cv=PredefinedSplit(folds),
+            solver=solver,
+            tol=tol,
+            max_iter=3000,
+            scoring="neg_log_loss",
+            use_legacy_attributes=False,
+        )
+        return -model.fit(X, y).scores_.mean(0).ravel()
+
+    jobs = {f"LogisticRegressionCV {s}": partial(partial, scores, s) for s in SOLVERS[X.shape[1] > 2000 :]}
+    best = np.nanargmin(result[2].mean)
+    return calibrate(
+        jobs, lambda found: np.isclose(found[best], result[2].mean[best], rtol=1e-3), [1e-4, 1e-5, 1e-6]
+    )
+
+
+def pls_peers(X, y, folds, result):
+    def predictions(algorithm, n_jobs):
+        with contextlib.redirect_stdout(io.StringIO()):
+            found = PLS(algorithm, dtype=X.dtype.type).cross_validate(
+                X, y, 10, folds, lambda _, p: p, n_jobs=n_jobs, verbose=0
+            )
+        return found[0][-1].ravel()
+
+    jobs = {
+        f"ikpls {a}, n_jobs={j}": lambda _, a=a, j=j: partial(predictions, a, j)
+        for j in (1, 2)
+        for a in (2, 1)[: 1 + (folds.max() < 100)]
+    }
+    return calibrate(
+        jobs, lambda found: np.allclose(found, result[0][-1][folds == 0], atol=1e-3 * y.std()), [None]
+    )
+
+
+def search_peers(X, y, result, folds, grid):
+    def search(solver, n_jobs):
+        model = make_pipeline(StandardScaler(), PCA(), LogisticRegression(solver=solver))
+        values = {"pca__n_components": grid["n_components"], "logisticregression__C": 1 / grid["l2"]}
+        return GridSearchCV(
+            model, values, cv=PredefinedSplit(folds), scoring="neg_log_loss", n_jobs=n_jobs
+        ).fit(X, y)
+
+    return {f"GridSearchCV, n_jobs={j}": partial(search, SOLVERS[0], j) for j in (1, 2)}
