@@ -147,7 +147,8 @@ def refuse_flattened(array: np.ndarray, data: Data, name: str) -> None:
         return
     table = array.reshape(len(array), -1)
     # A few rows clear nearly every column, so only the suspects are read in full.
-    for index in np.flatnonzero(_is_narrow(table[:: max(1, len(table) // 8)])):
+    sample = table[:: max(1, len(table) // 8)]
+    for index in np.flatnonzero(_is_narrow(sample) & sample.any(0)):
         column = table[:, index].astype(_FLOAT64)
         varies = np.ptp(column) > _FEWEST_LEVELS * np.finfo(_FLOAT64).eps * np.abs(column).max()
         if varies and _is_narrow(column) and (column.astype(_FLOAT32) != column).any():

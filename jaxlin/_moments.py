@@ -71,7 +71,7 @@ def frame(share: jax.Array, X: jax.Array) -> Frame:
     pivot = _rows.heaviest(share, X)
 
     def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, ...]:
-        gaps = jax.lax.optimization_barrier(_rows.present(share, X - pivot[None]))  # Read X once, not thrice.
+        gaps = _rows.present(share, X - pivot[None])
         lifted = share * lift
         return lifted @ gaps, lifted @ jnp.abs(gaps), lifted @ gaps**2
 

@@ -31,7 +31,7 @@ def terms(logits: jax.Array, y: jax.Array) -> Terms:
         sign = (1 - 2 * y)[None]
         error = sign * logits
         tail = jnp.exp(-jnp.abs(logits))
-        loss = jnp.maximum(error, 0) + jnp.log1p(tail)
+        loss = jnp.maximum(error, 0) + _log1p(tail)
         return Terms(loss[0], sign * jnp.where(error > 0, 1, tail) / (1 + tail), tail / (1 + tail) ** 2)
     label = is_label(y, len(logits))
     top, own = logits.max(0, keepdims=True), _of_label(logits, y)
@@ -39,7 +39,7 @@ def terms(logits: jax.Array, y: jax.Array) -> Terms:
     rest, mine = _over_classes(rivals), jnp.exp(own - top)
     residual = jnp.where(label, -rest, rivals) / (rest + mine)
     size = jnp.abs(residual)
-    return Terms((top - own + jnp.log1p(rest + (mine - 1)))[0], residual, size * (1 - size))
+    return Terms((top - own + _log1p(rest + (mine - 1)))[0], residual, size * (1 - size))
 
 
 def margins(logits: jax.Array, y: jax.Array) -> jax.Array:
@@ -59,3 +59,9 @@ def _of_label(logits: jax.Array, y: jax.Array) -> jax.Array:
 def _over_classes(values: jax.Array) -> jax.Array:
     # A product, because XLA's CPU sums along a leading axis are several times slower.
     return jnp.ones((1, len(values)), values.dtype) @ values
+
+
+def _log1p(x: jax.Array) -> jax.Array:
+    """log(1 + x) for x ≥ 0, at a third of the cost of XLA's."""
+    series = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
+    return jnp.where(x < jnp.finfo(x.dtype).eps ** 0.2, series, jnp.log(1 + x))

@@ -90,7 +90,7 @@ class Point(NamedTuple):
     theta: jax.Array  #: (K, d + 1)
     loss: jax.Array  #: ()
     grad: jax.Array  #: (K, d + 1)
-    curvature: jax.Array  #: (K,) the mean of p(1 - p)
+    curvature: jax.Array  #: (K,) the mean curvature of each logit, along contrasts between classes
 
 
 def build(frame: Frame, l2: jax.Array, l1: jax.Array | None, fit_intercept: bool) -> Objective:
@@ -117,12 +117,10 @@ def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Poi
 
     That is twice as fast, and accurate as long as no column's mean dwarfs its spread.
     """
-    (n, d), (w, b) = rows.X.shape, objective.from_theta(theta)
-
-    def term(share: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-        return _sums(jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y)
-
-    loss, raw, curvature = rows.total(term, rows=n if d >= 6 * len(theta) else 32)
+    (share, X, y), (w, b) = rows, objective.from_theta(theta)
+    loss, raw, curvature = _sums(
+        jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y
+    )
     grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
     return _penalised(objective, theta, loss, grad, curvature)
 
@@ -136,7 +134,8 @@ def _penalised(
     objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array
 ) -> Point:
     pull = objective.ridge * theta
-    return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature)
+    K = len(theta)
+    return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature * (K / max(K - 1, 1)))
 
 
 def logits(theta: jax.Array, Z: jax.Array) -> jax.Array:

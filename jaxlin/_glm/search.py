@@ -71,7 +71,9 @@ def search(
         shrink = jnp.fmin(
             jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5
         )  # to a parabola's lowest point
-        length = jnp.where(accept, 1, state.length * shrink)
+        # From a fit with no columns, `gain` is R², and for Gaussian classes the optimum lies 1/(1 - R²) steps on.
+        stretch = 1 / (1 - jnp.clip(gain / max(len(theta) - 1, 1), 0, 0.7)) if objective.lasso is None else 1
+        length = jnp.where(accept, jnp.where(first, stretch, 1), state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
         return _State(point, direction, length, gain, history), jnp.sqrt(jnp.abs(gain) / scale)
 

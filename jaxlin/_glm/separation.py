@@ -45,7 +45,10 @@ def _extremes_block(
     objective: Objective, directions: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     Z = objective.standardized(share, X)
-    margins = jax.vmap(lambda direction: likelihood.margins(logits(direction, Z), y))(directions)
+    m, K, p = directions.shape
+    margins = jax.vmap(likelihood.margins, (0, None))(
+        logits(directions.reshape(-1, p), Z).reshape(m, K, -1), y
+    )
     margins = jnp.where((share != 0)[None, None], margins, 0)
     return margins.max((1, 2), initial=0), (-margins).max((1, 2), initial=0)
 

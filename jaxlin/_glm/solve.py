@@ -28,7 +28,7 @@ def default_tol(n: int, d: int, K: int, dtype: jnp.dtype) -> float:
     """The objective ends within about tol² of its optimum, relatively. Newton's extra digits are cheap."""
     if is_small(n, d, K):
         return 1e-4 if dtype == jnp.float32 else 1e-8
-    return 2e-4 if dtype == jnp.float32 else 1e-5
+    return 4e-4 if dtype == jnp.float32 else 1e-5
 
 
 def solve(
@@ -52,9 +52,14 @@ def solve(
     if wide and smooth and l2.ndim == 0:
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
     elif not wide and not is_small(n, d, len(theta)):
-        at, spectrum = functools.partial(evaluate_in_place, rows, objective), shared.spectrum(rows, objective)
-        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all()
-        progress = approach(rows, at, frame, objective, spectrum, theta, tol, max_iter, run & tame)
+        in_place = d >= max(256, 6 * len(theta))  # With fewer columns, blocks keep the logits in cache.
+        at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
+        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (
+            not in_place
+        )
+        progress = approach(
+            rows, at, frame, objective, shared.spectrum(rows, objective), theta, tol, max_iter, run & tame
+        )
     return _loop.lane_by_lane(_finish, progress, rows, objective, progress, tol, max_iter, run)
 
 
@@ -164,7 +169,7 @@ def _in_row_space(
     )
     budget = jnp.minimum(max_iter - found.n_iter, 6)
     final = search(
-        rows, objective, at, invert, mapped, memory=1, tol=2 * tol, max_iter=budget, run=found.converged
+        rows, objective, at, invert, mapped, memory=1, tol=tol, max_iter=budget, run=found.converged
     )
     complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (
         3e3 * eps * values[-1] * rows.share.max() < ridge

@@ -1,7 +1,7 @@
 """The reducers."""
 
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -157,6 +157,20 @@ class FastICA(_Reducer):
         return self._scores(X) @ self.mixing_.T + self.mean_
 
 
+class _Scores(NamedTuple):
+    """A pair, as scikit-learn's PLS returns, which as an array is the scores of X."""
+
+    x: Any
+    y: np.ndarray
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.x, dtype, copy=copy)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.x.shape
+
+
 class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
     """`sklearn.cross_decomposition.PLSRegression`, on `jaxlin.pls`: `coef_` (m, d) and `x_weights_` (d, k).
 
@@ -222,8 +236,8 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
         )
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return the scores (n, k) of X alone, so that it can stand ahead of a model in a `Pipeline`."""
-        return self.fit(X, y).x_scores_
+        """Fit, and return the scores (n, k) of X and of y. The next step of a `Pipeline` sees those of X."""
+        return _Scores(*self.fit(X, y).transform(X, y))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The points (n, d) that have the scores X (n, k)."""
