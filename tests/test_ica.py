@@ -1,0 +1,113 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import expm
+from sklearn.datasets import load_digits
+from sklearn.decomposition import FastICA
+from support import assert_same, mixed
+
+import jaxlin
+from jaxlin import ica, information
+
+S, X, A = mixed(4000)
+
+
+@pytest.mark.parametrize(
+    ("contrast", "algorithm"), [("logcosh", "parallel"), ("exp", "deflation"), ("cube", "parallel")]
+)
+def test_separates_sub_and_super_gaussian_sources(contrast, algorithm, dtype):
+    params, info = ica.fit(X, contrast=contrast, algorithm=algorithm)
+    assert ica.amari_distance(params["unmixing"], A) < 0.04
+    assert_allclose(np.cov(ica.transform(params, X).T, ddof=0), np.eye(4), atol=1e-3)
+    value, grad = jax.value_and_grad(ica.loss)(params, X, contrast=contrast, algorithm=algorithm)
+    assert_allclose(value, info.loss, rtol=1e-3)
+    assert abs(grad["unmixing"]).max() < 2e-3
+
+
+def test_equals_scikit_learn_and_ignores_units():
+    params, _ = ica.fit(X)
+    assert ica.amari_distance(params["unmixing"], FastICA(tol=1e-12, random_state=0).fit(X).mixing_) < 1e-3
+    assert (np.diff(params["non_gaussianity"]) <= 0).all()
+    other = X * [1e-15, 1, 1e9, 3]
+    assert_same(ica.transform(ica.fit(other)[0], other), ica.transform(params, X), 2e-3)
+    sources = ica.transform(params, X)
+    before, after = (information.binned_mutual_information(Z[:, 0], Z[:, 1]) for Z in (X, sources))
+    assert after < before
+
+
+def test_rank_deficient_input_gives_rank_many_sources():
+    wider = np.c_[X[:, :3], X[:, 0] - X[:, 1]]
+    params, _ = ica.fit(wider)
+    assert params["unmixing"].shape == (3, 4)
+    assert_same(ica.inverse_transform(params, ica.transform(params, wider)), wider, 1e-4)
+    traced, _ = jax.jit(ica.fit)(wider)
+    assert_same(traced["unmixing"], np.r_[params["unmixing"], np.zeros((1, 4))], 2e-3)
+
+
+def test_gaussian_sources_show_as_such(rng):
+    params, _ = ica.fit(np.c_[S[:, :2], rng.standard_normal((4000, 2))] @ A.T)
+    assert params["non_gaussianity"][1] > 4 * params["non_gaussianity"][2]
+
+
+def test_restarts_on_digits_all_end_in_minima():
+    digits = load_digits().data
+    with jax.enable_x64(True):
+        fits, info = jax.vmap(lambda key: ica.fit(digits, n_components=10, key=key))(
+            jax.random.split(jax.random.key(0), 6)
+        )
+    assert np.all(info.ok)
+    upper = np.triu_indices(10, 1)
+    for unmixing in np.asarray(fits["unmixing"]):
+        sources = (digits - digits.mean(0)) @ unmixing.T
+
+        def loss(angles, sources=sources):
+            turn = np.zeros((10, 10))
+            turn[upper] = angles
+            return -abs(np.log(np.cosh(sources @ expm(turn - turn.T))).mean(0) - 0.3745672).sum()
+
+        turns = np.r_[np.eye(45), np.random.default_rng(0).standard_normal((20, 45)) / 7] * 0.01
+        assert min(min(loss(turn), loss(-turn)) for turn in turns) > loss(np.zeros(45)) - 1e-7
+
+
+def test_a_start_on_a_saddle_is_left():
+    grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 15)] * 2), -1).reshape(-1, 2)
+    white = jaxlin._rotation.White(np.full(225, 1 / 225, np.float32), np.float32(grid / grid.std(0)))
+    task, diagonal = (
+        jaxlin._rotation.Task(None, ~np.eye(2, dtype=bool)),
+        np.float32([[1, 1], [-1, 1]]) / 2**0.5,
+    )
+    W, _, _, minimum = jax.jit(jaxlin._rotation.optimise, static_argnums=0)(
+        "logcosh", white, diagonal, task, 1e-4, 100
+    )
+    assert minimum and abs(W).max() > 0.9999
+
+
+def test_derivatives_by_deflation_with_fewer_components(rng):
+    data, direction = np.c_[X[:300], 0.1 * rng.standard_normal(300)], rng.standard_normal((300, 5))
+    with jax.enable_x64(True):
+
+        def mixing(data):
+            return ica.fit(data, n_components=3, algorithm="deflation", tol=1e-11)[0]["mixing"]
+
+        expected = (mixing(data + 1e-6 * direction) - mixing(data - 1e-6 * direction)) / 2e-6
+        assert_same(jax.jvp(mixing, (data,), (direction,))[1], expected, 1e-3)
+
+
+def test_remove_sources():
+    params, _ = ica.fit(X)
+    kept = ica.transform(params, X) * np.array([1, 0, 1, 0])
+    for chosen in ([1, 3], np.array([False, True, False, True])):
+        assert_same(ica.remove_sources(params, X, chosen), ica.inverse_transform(params, kept), 1e-4)
+    with pytest.raises(jaxlin.InputError, match="0 to 3"):
+        ica.remove_sources(params, X, [4])
+
+
+def test_amari_distance_by_hand():
+    assert ica.amari_distance([[0, -3], [2, 0]], np.eye(2)) == 0
+    assert ica.amari_distance(np.ones((2, 2)), np.eye(2)) == 1
+
+
+def test_running_out_of_passes():
+    with pytest.raises(jaxlin.ConvergenceError):
+        ica.fit(X, max_iter=2)

@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import jaxlin
+
+PARAMS = {
+    "pca": {"mean": np.float32([1.5, -0.0])},
+    "a/b": {"w": np.float32([[np.nan, 1e-40], [3, 4]]), "b": np.float32(2)},
+}
+
+
+def assert_identical(found, expected):
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected)):
+        assert (a.shape, a.dtype, np.asarray(a).tobytes()) == (b.shape, b.dtype, b.tobytes())
+
+
+def test_a_round_trip_is_bit_for_bit(tmp_path):
+    jaxlin.save(tmp_path / "model", PARAMS, metadata={"classes": np.array(["ñ", "b"])})
+    assert_identical(jaxlin.load(tmp_path / "model"), PARAMS)
+    assert jaxlin.load_metadata(tmp_path / "model") == {"classes": ["ñ", "b"]}
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_version_1_file_opens():
+    path = Path(__file__).with_name("version1.npz")
+    assert_identical(jaxlin.load(path), PARAMS)
+    assert jaxlin.load_metadata(path) == {"columns": ["x", "y"]}
+
+
+def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def interrupt(file, **arrays):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    jaxlin.save(tmp_path / "model", PARAMS)
+    for params, metadata in [({"w": "text"}, None), ((PARAMS, None), None), (PARAMS, object())]:
+        with pytest.raises(jaxlin.InputError):
+            jaxlin.save(tmp_path / "model", params, metadata=metadata)
+    monkeypatch.setattr(np, "savez", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jaxlin.save(tmp_path / "model", {})
+    assert_identical(jaxlin.load(tmp_path / "model"), PARAMS)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
+    path = tmp_path / "model.npz"
+    jaxlin.save(path, PARAMS)
+    whole = path.read_bytes()
+    for damaged in (b"", b"text", whole[:-40], whole.replace(np.float32(1.5).tobytes(), b"\0\0\0\0")):
+        path.write_bytes(damaged)
+        with pytest.raises(jaxlin.InputError, match="truncated, damaged"):
+            jaxlin.load(path)
+    np.savez(path, w=np.zeros(3))
+    with pytest.raises(jaxlin.InputError, match="not from jaxlin.save"):
+        jaxlin.load(path)
+    np.savez(path, jaxlin=np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8))
+    with pytest.raises(jaxlin.InputError, match="newer"):
+        jaxlin.load(path)
+
+
+def test_float64_is_never_narrowed(tmp_path):
+    jaxlin.save(tmp_path / "model", {"w": np.array([0.1])})
+    with pytest.raises(jaxlin.InputError, match="x64"):
+        jaxlin.load(tmp_path / "model")
+    with jax.enable_x64(True):
+        assert_array_equal(jaxlin.load(tmp_path / "model")["w"], [0.1])
