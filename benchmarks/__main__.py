@@ -22,9 +22,7 @@ def table(cases, dtype, only):
         ratios = []
         for row in map(harness.measure, group):
             ratios.append(row["ratio"])
-            times = (
-                f"{row['first']:.2f} | {row['ours'] * 1e3:.4g} | {row['peer']} | {row['theirs'] * 1e3:.4g}"
-            )
+            times = f"{row['first']:.2f} | {row['ours'] * 1e3:.4g} | {row['peer']} | {row['theirs'] * 1e3:.4g}"
             print(f"| {work} | {row['data']} {dtype} | {times} | {row['ratio']:.2f} |", flush=True)
         print(f"| **{work}** | geometric mean, {dtype} | | | | | **{geometric_mean(ratios):.2f}** |")
 

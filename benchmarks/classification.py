@@ -28,9 +28,7 @@ def objective(X, y, w, b, l2=0.0, l1=0.0):
     w = np.asarray(w, float).reshape(X.shape[1], -1)
     z = X @ w + np.asarray(b, float)
     z = np.c_[np.zeros(len(z)), z] if w.shape[1] == 1 else z
-    return (logsumexp(z, 1) - z[np.arange(len(y)), y]).mean() + (
-        l2 / 2 * (w**2).sum() + l1 * abs(w).sum()
-    ) / len(y)
+    return (logsumexp(z, 1) - z[np.arange(len(y)), y]).mean() + (l2 / 2 * (w**2).sum() + l1 * abs(w).sum()) / len(y)
 
 
 def accuracy_test(X, y, name, values):
@@ -41,8 +39,7 @@ def accuracy_test(X, y, name, values):
         optima = [objective(X, y, w, b, **{name: v}) for w, b, v in zip(fits["w"], fits["b"], values)]
     assert np.isfinite(optima).all()
     return lambda found: all(
-        objective(X, y, w, b, **{name: v}) <= best * (1 + 1e-6)
-        for (w, b), v, best in zip(found, values, optima)
+        objective(X, y, w, b, **{name: v}) <= best * (1 + 1e-6) for (w, b), v, best in zip(found, values, optima)
     )
 
 
@@ -75,9 +72,7 @@ def ridge_peers(X, y, l2s, ours):
         "scikit-learn lbfgs": partial(scikit_path, LogisticRegression, "lbfgs", X, y, l2s),
     }
     if size <= 2000:  # Beyond that, forming a Hessian takes longer than any other peer's whole fit.
-        paths["scikit-learn newton-cholesky"] = partial(
-            scikit_path, LogisticRegression, "newton-cholesky", X, y, l2s
-        )
+        paths["scikit-learn newton-cholesky"] = partial(scikit_path, LogisticRegression, "newton-cholesky", X, y, l2s)
         if y.max() == 1:
             paths["glum"] = partial(glum_path, X, y, l2s, 0)
     return calibrate({name: partial(partial, path) for name, path in paths.items()}, accurate, TOLERANCES)

@@ -15,9 +15,8 @@ errors = [metrics.rmse(fat[train], predicted) for predicted in left_out]
 count = int(np.argmin(errors)) + 1
 params, _ = pls.fit(X[train], fat[train], n_components=count)
 predicted = pls.predict(params, X[test])
-print(
-    f"{count} components: test RMSE {metrics.rmse(fat[test], predicted):.2f}% fat, R² {metrics.r2(fat[test], predicted):.3f}"
-)
+rmse, r2 = metrics.rmse(fat[test], predicted), metrics.r2(fat[test], predicted)
+print(f"{count} components: test RMSE {rmse:.2f}% fat, R² {r2:.3f}")
 
 figure, axes = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
 axes[0].plot(range(1, 21), errors, marker="o")

@@ -30,6 +30,5 @@ for _ in range(60):
     log_l2, state = step(log_l2, state)
 
 print(f"Test loss: {before:.3f} with l2 = 1, {loss_on(test, log_l2):.3f} with the learned penalties")
-print(
-    f"Median l2: {np.exp(np.median(log_l2[:4])):.2g} on the four real columns, {np.exp(np.median(log_l2[4:])):.0f} on the rest"
-)
+real, rest = np.exp(np.median(log_l2[:4])), np.exp(np.median(log_l2[4:]))
+print(f"Median l2: {real:.2g} on the four real columns, {rest:.0f} on the rest")

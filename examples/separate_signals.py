@@ -18,9 +18,7 @@ clean = ica.remove_sources(params, X, [humming])
 
 print(f"Amari distance from the true mixing: {ica.amari_distance(params['unmixing'], mixing):.3f}")
 for name, signals in [("channels", X), ("sources", S)]:
-    print(
-        f"Mutual information of two {name}: {information.binned_mutual_information(*signals.T[:2]):.3f} nats"
-    )
+    print(f"Mutual information of two {name}: {information.binned_mutual_information(*signals.T[:2]):.3f} nats")
 
 figure, axes = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
 for ax, title, signals in zip(axes, ["recorded", "separated", "without the hum"], [X, S, clean]):

@@ -45,8 +45,9 @@ class Centred(NamedTuple):
         return _rows.total(term, self.share, self.X, rows=_moments.GRAM_ROWS)
 
 
-def needs_covariance(n: int, d: int, k: int) -> bool:
+def needs_covariance(X: jax.Array, k: int) -> bool:
     """Whether `principal` wants moments that are `full`."""
+    n, d = X.shape
     return n >= d and not _is_few(n, d, k)
 
 
@@ -57,11 +58,7 @@ def principal(rows: Centred, k: int, run: jax.Array) -> tuple[Axes, jax.Array]:
     noise = jnp.finfo(rows.X.dtype).eps * rows.moments.frame.size / rows.unit
 
     def tall() -> tuple[Axes, jax.Array]:
-        found = (
-            rows.moments
-            if rows.moments.scatter.ndim == 2
-            else _moments.moments(rows.share, rows.X, full=True)
-        )
+        found = rows.moments if rows.moments.scatter.ndim == 2 else _moments.moments(rows.share, rows.X, full=True)
         return from_moments(found, rows.unit, rows.covariance_in, noise, k, run)
 
     def wide() -> tuple[Axes, jax.Array]:
@@ -90,12 +87,7 @@ def from_moments(
 
 
 def resolve(
-    covariance: jax.Array,
-    basis: jax.Array | None,
-    covariance_in: Callable,
-    noise: jax.Array,
-    k: int,
-    run: jax.Array,
+    covariance: jax.Array, basis: jax.Array | None, covariance_in: Callable, noise: jax.Array, k: int, run: jax.Array
 ) -> tuple[Axes, jax.Array]:
     """Diagonalise the `covariance` (r, r) in `basis` (r, d), refining until k components are accurate."""
     floor, place = _floor(covariance.dtype), jnp.arange(len(covariance))
@@ -104,7 +96,7 @@ def resolve(
         real = settled & ~_moments.is_null(deviations, vectors, noise)
         return ~settled.all() & (real.sum() < k)
 
-    def refine(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def refine(state: Any) -> tuple[Any, jax.Array]:
         vectors, deviations, settled, level = state
         scale = jnp.where(settled & (deviations > 0), deviations, level)
         found = covariance_in(vectors, scale)
@@ -114,9 +106,7 @@ def resolve(
         slopes = jnp.where(open_[:, None] & (settled & ~null)[None], found / variance[None], 0)
         vectors -= (slopes * (level / scale)[None]) @ vectors
         top = jnp.where(open_, variance, 0).max()
-        rest = jnp.where(
-            open_[:, None] & open_[None], (found - slopes @ found) / jnp.where(top > 0, top, 1), 0
-        )
+        rest = jnp.where(open_[:, None] & open_[None], (found - slopes @ found) / jnp.where(top > 0, top, 1), 0)
         # The settled components lead, and distinct larger values on their diagonal keep them in place.
         lead = jnp.where(settled, jnp.trace(rest) + 2 - (place / len(place)).astype(rest.dtype), 0)
         values, turn = _descending(rest + jnp.diag(lead))
@@ -127,26 +117,20 @@ def resolve(
         limit = floor * jnp.maximum(jnp.where(open_, values, 0).max(), 1)
         only_noise = (settled | _moments.is_null(deviations + level * floor, vectors, noise)).all()
         settled |= (values > limit) | only_noise | (level < jnp.finfo(level.dtype).tiny ** 0.9)
-        return (vectors, deviations, settled, level * floor**0.5), unsettled(
-            vectors, deviations, settled
-        ).astype(int)
+        return (vectors, deviations, settled, level * floor**0.5), unsettled(vectors, deviations, settled).astype(int)
 
     values, vectors = _descending(covariance)
     vectors = vectors if basis is None else vectors @ basis
     deviations, settled = jnp.sqrt(jnp.maximum(values, 0)), values > floor * values[0]
     start = vectors, deviations, settled, deviations[0] * floor**0.5
-    (vectors, deviations, settled, _), n_iter, _ = _loop.iterate(
-        refine, start, 1, 100, run & unsettled(*start[:3])
-    )
+    (vectors, deviations, settled, _), n_iter, _ = _loop.iterate(refine, start, 1, 100, run & unsettled(*start[:3]))
     deviations = jnp.where(settled & ~_moments.is_null(deviations, vectors, noise), deviations, 0)
     deviations, order = jax.lax.top_k(deviations, k)
     return Axes(vectors[order], deviations), n_iter + 1
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def attach(
-    whitening: bool, axes: Axes, share: jax.Array, X: jax.Array, mean: jax.Array, unit: jax.Array
-) -> Axes:
+def attach(whitening: bool, axes: Axes, share: jax.Array, X: jax.Array, mean: jax.Array, unit: jax.Array) -> Axes:
     """Return `axes` as a differentiable function of the rows. Components that are zero stay so.
 
     With `whitening`, only the whitened space matters, so ties among the components do no harm.
@@ -183,9 +167,7 @@ def _attach_jvp(whitening: bool, primals: Any, tangents: Any) -> Any:
 
     room = real & (used.sum() < V.shape[1])
     d_vectors += jax.vmap(leave)(jnp.where(real, values, 1), pushed) * room[:, None].astype(X.dtype)
-    return axes, Axes(
-        d_vectors, jnp.diagonal(inner) * jnp.where(real, 0.5 / jnp.where(real, deviations, 1), 0)
-    )
+    return axes, Axes(d_vectors, jnp.diagonal(inner) * jnp.where(real, 0.5 / jnp.where(real, deviations, 1), 0))
 
 
 def _floor(dtype: Any) -> float:
@@ -196,6 +178,15 @@ def _floor(dtype: Any) -> float:
 def _descending(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     vectors, values = jax.lax.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0), symmetrize_input=False)
     return values[::-1], vectors.T[::-1]
+
+
+def _orthonormal(rows: jax.Array) -> jax.Array:
+    """Cholesky's QR, which is all products. Twice is enough, and NaN means that the rows were dependent."""
+    products = rows @ rows.T
+    lower = jax.lax.linalg.cholesky(products)
+    return (
+        jax.lax.linalg.triangular_solve(lower, jnp.eye(len(rows), dtype=rows.dtype), left_side=True, lower=True) @ rows
+    )
 
 
 def _block_size(k: int) -> int:
@@ -216,36 +207,29 @@ def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> tuple[Axes, j
     deviations = jnp.sqrt(values[:k])
     vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores[:k].T)
     vectors /= deviations[:, None]
-    good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_moments.is_null(
-        deviations, vectors, noise
-    ).any()
+    good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_moments.is_null(deviations, vectors, noise).any()
     return Axes(vectors, deviations), good
 
 
-def _subspace_iteration(
-    rows: Centred, k: int, noise: jax.Array, run: jax.Array
-) -> tuple[Axes, jax.Array, jax.Array]:
+def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array) -> tuple[Axes, jax.Array, jax.Array]:
     """Iterate to a tolerance, giving up as soon as a direct method promises to be quicker."""
-    (n, d), dtype, size = rows.X.shape, rows.X.dtype, _block_size(k)
+    (n, d), dtype, size, mean = rows.X.shape, rows.X.dtype, _block_size(k), rows.moments.mean
     tol, budget = (2e-4 if dtype == jnp.float32 else 1e-7), 4 + min(n, d) // (3 * size)
 
     def step(state: tuple[jax.Array, Axes, jax.Array]) -> tuple[tuple[jax.Array, Axes, jax.Array], jax.Array]:
         image, _, taken = state
-        basis = jnp.linalg.qr(image.T)[0].T
+        basis = _orthonormal(_orthonormal(image))
 
-        def term(share: jax.Array, X: jax.Array) -> jax.Array:
-            Z = rows.block(share, X)
-            return jnp.einsum("bd,nd->bn", basis, Z) @ Z
-
-        image = _rows.total(term, rows.share, rows.X, rows=128)
+        # X is read as it lies. If a large mean makes that too noisy to converge, a direct method takes over.
+        scores = (rows.X @ (basis / rows.unit[None]).T).T - (basis @ (mean / rows.unit))[:, None]
+        scores *= rows.share[None]
+        image = (scores @ rows.X - jnp.outer(scores.sum(1), mean)) / rows.unit[None]
         values, turn = _descending(image @ basis.T)
         vectors, image = turn[:k] @ basis, turn @ image
         residual = jnp.linalg.norm(image[:k] - values[:k, None] * vectors, axis=1)
         error = (residual / (values[:k] - values[-1])).max()
         rate = jnp.abs(values[-1] / values[k - 1])
-        hopeless = (error * rate ** (budget - taken) > tol) | (
-            values[k - 1] < 20 * _floor(dtype) ** 2 * values[0]
-        )
+        hopeless = (error * rate ** (budget - taken) > tol) | (values[k - 1] < 20 * _floor(dtype) ** 2 * values[0])
         return (image, Axes(vectors, jnp.sqrt(values[:k])), taken + 1), jnp.where(
             hopeless & (taken > 0), jnp.nan, error
         )

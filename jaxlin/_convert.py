@@ -41,9 +41,8 @@ def to_float(data: Data, name: str, dtype: Any = None, *, keep_spread: bool = Fa
 
 def to_numeric(data: Data, name: str) -> Converted:
     """Return `data` as a real or boolean array of its own width, or say why it is not one."""
-    if isinstance(data, jax.Array):
-        array = data
-    elif type(data) is np.ndarray:
+    array: Converted
+    if isinstance(data, jax.Array) or type(data) is np.ndarray:
         array = data
     elif hasattr(data, "tocsr") or hasattr(data, "todense"):
         raise InputError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
@@ -79,7 +78,9 @@ def describe_nonfinite(data: Data, name: str, weights: Converted | None = None) 
         return None
     row, column = np.argwhere(bad)[0]
     where = f"{name} {column_name(data, column)}" if array.ndim == 2 else name
-    what = "a missing value (NaN)" if np.isnan(table[row, column]) else f"a value too large for {table.dtype}"
+    what = (
+        "a missing value (NaN)" if np.isnan(table[row, column]) else f"a value too large for {table.dtype} (infinity)"
+    )
     return f"{where} has {what} in row {row}."
 
 
@@ -148,7 +149,7 @@ def refuse_flattened(array: np.ndarray, data: Data, name: str) -> None:
     table = array.reshape(len(array), -1)
     # A few rows clear nearly every column, so only the suspects are read in full.
     sample = table[:: max(1, len(table) // 8)]
-    for index in np.flatnonzero(_is_narrow(sample) & sample.any(0)):
+    for index in np.flatnonzero(_is_narrow(sample) & sample.any(0)).tolist():
         column = table[:, index].astype(_FLOAT64)
         varies = np.ptp(column) > _FEWEST_LEVELS * np.finfo(_FLOAT64).eps * np.abs(column).max()
         if varies and _is_narrow(column) and (column.astype(_FLOAT32) != column).any():

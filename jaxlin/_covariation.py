@@ -1,12 +1,13 @@
 """The PLS recursion (Dayal and MacGregor's kernel algorithm), on any way to multiply by the covariance."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _moments, _rows
+from jaxlin import _implicit, _loop, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
 
@@ -14,6 +15,7 @@ from jaxlin._moments import Moments
 #: covariances (j, d) of the j variables Xu + Yv with the columns of X.
 Product = Callable[[jax.Array, jax.Array], jax.Array]
 
+_MOST_COPIED = 1 << 18  # Up to this many elements, a scaled copy of X costs next to nothing.
 _MOST_REFRESHED = 16  # Up to this many targets, measuring the residual's covariance anew is nearly free.
 
 
@@ -54,17 +56,68 @@ def scaling(moments: Moments, scale: bool) -> Scaling:
 
 def through_rows(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling) -> Product:
     """The product as one pass over the rows, which keeps the accuracy that forming XᵀX would lose."""
+    if X.size <= _MOST_COPIED:
+        Z, T = (_rows.usable(share, scaled.apply(_rows.usable(share, values))) for scaled, values in [(x, X), (y, Y)])
+        return functools.partial(covariances, share, Z, T)
     return lambda u, v: _pass((u, v, x, y), share, X, Y)
 
 
-def extract(product: Product, x: Scaling, m: int, k: int, given: jax.Array | None = None) -> Components:
+def wants_covariance(n: int, d: int, k: int) -> bool:
+    """Whether forming XᵀX is quicker than a pass over X for each of k components."""
+    return n * d > _MOST_COPIED and d <= min(n, 25 * k)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def strongest_components(
+    k: int, share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling, scatter: jax.Array
+) -> Components:
+    """`extract` by a quick product where that proves accurate, and otherwise `through_rows`.
+
+    The quick product is the covariance if X's `scatter` is full, and otherwise reads X as it lies, uncentred.
+    """
+    m = Y.shape[1]
+
+    def careful() -> Components:
+        return extract(through_rows(share, X, Y, x, y), x, m, k)
+
+    def in_place(variables: jax.Array) -> jax.Array:
+        weighted = variables * share[None]
+        return (weighted @ X - jnp.outer(weighted.sum(1), x.mean)) * inverse[None]
+
+    def product(u: jax.Array, v: jax.Array) -> jax.Array:
+        if scatter.ndim == 2:
+            return (u * x.deviation[None]) @ scatter * x.deviation[None]
+        return in_place(jnp.einsum("jd,nd->jn", u * inverse[None], X) - (u @ (x.mean * inverse))[:, None])
+
+    if X.size <= _MOST_COPIED:
+        return careful()
+    inverse, eps = jnp.where(x.deviation > 0, 1 / x.unit, 0), jnp.finfo(X.dtype).eps
+    found = extract(product, x, m, k, cross=in_place(y.apply(Y).T))
+    reach = jnp.abs(found.rotations)
+    rounding = eps * (reach @ x.deviation) ** 2 + _moments.length(reach * x.noise[None]) * jnp.sqrt(found.variance)
+    return _loop.otherwise((rounding < 3e3 * eps**0.95 * found.variance).all(), found, careful)
+
+
+@strongest_components.defjvp
+@precise
+def _strongest_components_jvp(k: int, primals: Any, tangents: Any) -> Any:
+    def careful(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling, _: jax.Array) -> Components:
+        return extract(through_rows(share, X, Y, x, y), x, Y.shape[1], k)
+
+    return jax.jvp(careful, primals, tangents)
+
+
+def extract(
+    product: Product, x: Scaling, m: int, k: int, given: jax.Array | None = None, cross: jax.Array | None = None
+) -> Components:
     """k components of maximal covariance with Y, or the components that have the `given` weights (k, d).
 
-    Given weights hold the earlier components fixed under differentiation.
+    Given weights hold the earlier components fixed under differentiation. Given `cross`, the covariance (m, d)
+    of Y with X, it is only deflated, and the product is never asked about Y.
     """
     d, dtype = len(x.unit), x.unit.dtype
     eye, eps = jnp.eye(m, dtype=dtype), jnp.finfo(dtype).eps
-    refresh = m <= _MOST_REFRESHED
+    refresh = cross is None and m <= _MOST_REFRESHED
 
     def step(state: tuple[Components, jax.Array], index: jax.Array) -> tuple[Any, Components]:
         done, cross = state if given is None else jax.lax.stop_gradient(state)
@@ -96,7 +149,7 @@ def extract(product: Product, x: Scaling, m: int, k: int, given: jax.Array | Non
         return (done, jnp.where(real, cross - jnp.outer(found.y_loadings, image[0]), 0)), found
 
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
-    cross = product(jnp.zeros((m, d), dtype), eye)
+    cross = product(jnp.zeros((m, d), dtype), eye) if cross is None else cross
     return jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))[1]
 
 

@@ -36,22 +36,13 @@ def targets(
 ) -> Converted:
     """One value or one row of values for each of n rows. `trailing` fixes which: () or (m,)."""
     array = to_float(values, name, dtype, keep_spread=keep_spread)
-    if (
-        trailing in ((), (1,))
-        and array.shape[1:] in ((), (1,))
-        and array.ndim
-        and array.shape[1:] != trailing
-    ):
+    if trailing in ((), (1,)) and array.shape[1:] in ((), (1,)) and array.ndim and array.shape[1:] != trailing:
         array = array.reshape(-1, *trailing)
     if array.ndim not in (1, 2) or n not in (None, len(array)) or trailing not in (None, array.shape[1:]):
         wanted = (
-            f"({n or 'n'},) or ({n or 'n'}, m)"
-            if trailing is None
-            else str((n or "n", *trailing)).replace("'", "")
+            f"({n or 'n'},) or ({n or 'n'}, m)" if trailing is None else str((n or "n", *trailing)).replace("'", "")
         )
-        raise InputError(
-            f"{name} must have shape {wanted}, with an entry for each row, but has shape {array.shape}."
-        )
+        raise InputError(f"{name} must have shape {wanted}, with an entry for each row, but has shape {array.shape}.")
     if array.size == 0:
         raise InputError(f"{name} is empty: it has shape {array.shape}.")
     return array
@@ -62,14 +53,12 @@ def vector(values: Data, name: str, n: int | None = None, dtype: Any = None) -> 
     return targets(values, name, n, dtype, trailing=())
 
 
-def is_label(y: jax.Array, n_classes: int) -> jax.Array:
-    """Which entries of y are among the labels 0 to K-1. Unlike the rest of this module, it is for compiled code."""
+def is_label(y: Converted, n_classes: int) -> Converted:
+    """Which entries of y are among the labels 0 to K-1. It works in compiled code too."""
     return (y == y.round()) & (y >= 0) & (y < n_classes)
 
 
-def class_count(
-    n_classes: int | None, y: Converted, weights: Converted | None, most: int | None = None
-) -> int:
+def class_count(n_classes: int | None, y: Converted, weights: Converted | None, most: int | None = None) -> int:
     """`n_classes` if given, and otherwise one more than the largest label that has weight."""
     if n_classes is not None:
         return count(n_classes, "n_classes", low=2)
@@ -80,9 +69,7 @@ def class_count(
         labels = labels[to_host(weights) != 0]
     top = np.max(labels, initial=1, where=np.isfinite(labels))
     if top >= (most or max(len(y), 2)):
-        raise InputError(
-            f"y holds {top:.0f} but has only {len(y)} rows. Number the classes with jaxlin.labels.encode."
-        )
+        raise InputError(f"y holds {top:.0f} but has only {len(y)} rows. Number the classes with jaxlin.labels.encode.")
     return int(top) + 1
 
 
@@ -98,9 +85,7 @@ def number(value: Data, name: str, dtype: Any, *, each: int | None = None) -> Co
     """
     if type(value) in (int, float) and abs(value) < 1e38:
         return np.asarray(value, dtype)
-    array = to_float(
-        np.asarray(value) if isinstance(value, jax.Array) and is_on_host(value) else value, name, dtype
-    )
+    array = to_float(np.asarray(value) if isinstance(value, jax.Array) and is_on_host(value) else value, name, dtype)
     if array.shape not in ((), (each,)):
         wanted = "one number" if each is None else f"one number or {each} of them"
         raise InputError(f"{name} must be {wanted}, but has shape {array.shape}. To sweep it, use jax.vmap.")
@@ -150,9 +135,7 @@ def key(value: Any) -> jax.Array:
 def host_generator(value: Any) -> np.random.Generator:
     """A NumPy generator seeded by a concrete key, for results whose shapes depend on the draw."""
     if isinstance(value, jax.core.Tracer):
-        raise InputError(
-            "key must be concrete here, since the draw sets shapes. Call this outside jit and vmap."
-        )
+        raise InputError("key must be concrete here, since the draw sets shapes. Call this outside jit and vmap.")
     return np.random.default_rng(np.asarray(jax.random.key_data(key(value))))
 
 

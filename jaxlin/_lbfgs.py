@@ -14,15 +14,13 @@ class History(NamedTuple):
     changes: jax.Array  #: (m, p)
     inverse: jax.Array  #: (m, m) the inverse of stepsᵢ · changesⱼ, kept where i is no later than j
     products: jax.Array  #: (m,) stepsᵢ · changesᵢ
-    count: jax.Array  #: ()
+    stored: jax.Array  #: ()
 
 
 def empty(size: int, like: jax.Array) -> History:
     """A history of `size` slots for arrays shaped as `like`."""
     slots = jnp.zeros((size, like.size), like.dtype)
-    return History(
-        slots, slots, jnp.zeros((size, size), like.dtype), jnp.zeros(size, like.dtype), jnp.int32(0)
-    )
+    return History(slots, slots, jnp.zeros((size, size), like.dtype), jnp.zeros(size, like.dtype), jnp.int32(0))
 
 
 def remember(history: History, step: jax.Array, change: jax.Array, trusted: jax.Array) -> History:
@@ -30,7 +28,7 @@ def remember(history: History, step: jax.Array, change: jax.Array, trusted: jax.
     step, change = step.ravel(), change.ravel()
     product = (step * change).sum()
     trusted &= product > jnp.finfo(step.dtype).tiny ** 0.8
-    slot = trusted & (jnp.arange(len(history.steps), dtype=jnp.int32) == history.count % len(history.steps))
+    slot = trusted & (jnp.arange(len(history.steps), dtype=jnp.int32) == history.stored % len(history.steps))
     rows, columns = slot[:, None], slot[None]
     inverse = jnp.where(rows | columns, 0, history.inverse)
     column = jnp.where(slot, 1, -inverse @ (history.steps @ change)) / product
@@ -39,7 +37,7 @@ def remember(history: History, step: jax.Array, change: jax.Array, trusted: jax.
         jnp.where(rows, change[None], history.changes),
         jnp.where(columns, column[:, None], inverse),
         jnp.where(slot, product, history.products),
-        history.count + trusted.astype(jnp.int32),
+        history.stored + trusted.astype(jnp.int32),
     )
 
 

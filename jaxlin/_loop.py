@@ -85,7 +85,5 @@ def descend(
 def require_optimizer(optimizer: Any) -> Optimizer:
     """Refuse what is not an optax optimizer."""
     if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
-        raise InputError(
-            f"optimizer must be an optax optimizer, such as optax.sgd(0.1), but is {optimizer!r}."
-        )
+        raise InputError(f"optimizer must be an optax optimizer, such as optax.sgd(0.1), but is {optimizer!r}.")
     return optimizer

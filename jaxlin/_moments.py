@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _rows
+from jaxlin import _loop, _rows
 from jaxlin._compile import precise
 
 GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
@@ -16,18 +16,10 @@ class Frame(NamedTuple):
     """A shift and a unit for each column, after which its products neither cancel, overflow nor underflow."""
 
     centre: jax.Array  #: (d,) the mean, to rounding; exactly the value of a constant column
-    unit: jax.Array  #: (d,) the standard deviation, roughly; 1 for a constant column
-    spread: jax.Array  #: (d,) the mean distance to one row, which is 0 only for a constant column
-
-    @property
-    def varies(self) -> jax.Array:
-        """False for a column that is exactly constant, shape (d,)."""
-        return self.spread > 0
-
-    @property
-    def finite(self) -> jax.Array:
-        """Whether every row that has weight is finite."""
-        return jnp.isfinite(self.spread).all()
+    unit: jax.Array  #: (d,) the standard deviation; 1 for a constant column
+    varies: jax.Array  #: (d,) false for a column that is exactly constant
+    erratic: jax.Array  #: (d,) whether a small sample misjudges the column, as when few rows carry it
+    finite: jax.Array  #: () whether every row that has weight is finite
 
     @property
     def common_unit(self) -> jax.Array:
@@ -65,28 +57,80 @@ class Moments(NamedTuple):
         return jnp.sqrt(jnp.where(self.frame.varies, variance, 1)) * self.frame.unit
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
+    """The mean with the variances, or if `full` the covariance. `share` sums to 1.
+
+    A few rows suggest a frame, and one pass measures in it. Only if that shows the frame to have been far off
+    is the pass made again, in a better one.
+    """
+    tiny, d = jnp.finfo(X.dtype).tiny, X.shape[1]
+
+    def squares(Z: jax.Array) -> jax.Array:  # XLA's CPU sums down a few long rows are slow.
+        return (Z**2).sum(0) if d < 4096 else jnp.ones(len(Z), Z.dtype) @ Z**2
+
+    def measure(state: Any) -> tuple[Any, jax.Array]:
+        centre, unit = state[:2]
+
+        def sums(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+            root = jnp.sqrt(share)
+            Z = _rows.present(share, (X - centre[None]) * (1 / unit)[None]) * root[:, None]
+            return root @ Z, gram(Z) if full else squares(Z)
+
+        first, second = _rows.total(sums, share, X, rows=GRAM_ROWS if full else 32)
+        square = jnp.diagonal(second) if full else second
+        overflows, underflows = square > 1 / tiny**0.9, (square < tiny**0.8) & (first != 0)
+        deviation = jnp.sqrt(jnp.maximum(square - first**2, 1e-6 * square))
+        factor = jnp.where(
+            overflows, tiny**-0.45, jnp.where(underflows, jnp.abs(first), jnp.where(square > 0, deviation, 1))
+        )
+        shift = jnp.where(overflows, 0, first * unit)
+        moved = centre + shift
+        scatter = (
+            (second - jnp.outer(first, first)) / jnp.outer(factor, factor) if full else (square - first**2) / factor**2
+        )
+        offset = (shift - (moved - centre)) / (unit * factor)
+        far = overflows | underflows | ((2 * first**2 > square) & (moved != centre))
+        return (moved, jnp.maximum(unit * factor, tiny), offset, scatter, square), far.any().astype(int)
+
+    centre, spread = _guess(share, X)
+    unit = jnp.where(spread > 0, spread, jnp.where(centre != 0, jnp.abs(centre), tiny**0.3))
+    start = centre, unit, centre, jnp.zeros((d, d) if full else d, X.dtype), centre
+    (centre, unit, offset, scatter, square), _, _ = _loop.iterate(measure, start, 1, 5)
+    erratic = (square > 0) & ((unit > 6 * spread) | (spread > 1.5 * unit))
+    return Moments(
+        Frame(centre, jnp.where(square > 0, unit, 1), square > 0, erratic, jnp.isfinite(square).all()), offset, scatter
+    )
+
+
+@moments.defjvp
+@precise
+def _moments_jvp(full: bool, primals: Any, tangents: Any) -> Any:
+    found = moments(*primals, full)
+    fixed = jax.lax.stop_gradient(found.frame)
+
+    def in_frame(share: jax.Array, X: jax.Array) -> Moments:
+        Z = fixed.apply(_rows.usable(share, X))
+        offset = share @ Z
+        Z -= offset[None]
+        return Moments(fixed, offset, (Z * share[:, None]).T @ Z if full else share @ Z**2)
+
+    return found, jax.jvp(in_frame, primals, tangents)[1]
+
+
 def frame(share: jax.Array, X: jax.Array) -> Frame:
-    """Find a frame in one pass, from the distances to one actual row. It carries no gradient."""
-    share, X = jax.lax.stop_gradient((share, X))
+    """The frame alone, which carries no gradient."""
+    return moments(*jax.lax.stop_gradient((share, X))).frame
+
+
+def _guess(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A sample's mean and mean deviation, reckoned from an actual row so that a constant column is exact."""
     pivot = _rows.heaviest(share, X)
-
-    def distances(share: jax.Array, X: jax.Array) -> tuple[jax.Array, ...]:
-        gaps = _rows.present(share, X - pivot[None])
-        lifted = share * lift
-        return lifted @ gaps, lifted @ jnp.abs(gaps), lifted @ gaps**2
-
-    lift = len(X) ** 0.5  # Halfway between a share of 1/n, which underflows, and a sum, which overflows.
-    shift, spread, square = (sums / lift for sums in _rows.total(distances, share, X))
-    deviation = jnp.sqrt(jnp.maximum(square - shift**2, 1e-6 * square))
-    squares_fit = (spread > 1e-15) & jnp.isfinite(deviation)
-    return Frame(pivot + shift, jnp.where(squares_fit, deviation, jnp.where(spread > 0, spread, 1)), spread)
-
-
-def moments(share: jax.Array, X: jax.Array, *, full: bool) -> Moments:
-    """The mean with the covariance (`full`) or the variances, in two passes. `share` sums to 1."""
-    found = frame(share, X)
-    offset, second = _raw_moments(full, found, share, X)
-    return Moments(found, offset, second - (jnp.outer(offset, offset) if full else offset**2))
+    share, X = _rows.sample(max(1, len(X) // 48), share, X)
+    share /= jnp.maximum(share.sum(), jnp.finfo(X.dtype).tiny)
+    gaps = _rows.present(share, X - pivot[None])
+    shift = share @ gaps
+    return pivot + shift, share @ jnp.abs(gaps - shift[None])
 
 
 def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
@@ -126,28 +170,8 @@ def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array)
 def gram(Z: jax.Array) -> jax.Array:
     """ZᵀZ. XLA has no symmetric product, so a wide one is split and only its upper blocks are computed."""
     d = Z.shape[1]
-    if d < 384:
+    if d < 192:
         return Z.T @ Z
     left, right = Z[:, : d // 2], Z[:, d // 2 :]
     corner = left.T @ right
     return jnp.block([[gram(left), corner], [corner.T, gram(right)]])
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _raw_moments(full: bool, frame: Frame, share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def sums(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-        root = jnp.sqrt(share)
-        Z = _rows.present(share, frame.apply(X)) * root[:, None]
-        return root @ Z, gram(Z) if full else jnp.ones_like(root) @ Z**2
-
-    return _rows.total(sums, share, X, rows=GRAM_ROWS if full else 32)
-
-
-@_raw_moments.defjvp
-@precise
-def _raw_moments_jvp(full: bool, primals: Any, tangents: Any) -> Any:
-    def plain(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-        Z = primals[0].apply(_rows.usable(share, X))
-        return share @ Z, (Z * share[:, None]).T @ Z if full else share @ Z**2
-
-    return _raw_moments(full, *primals), jax.jvp(plain, primals[1:], tangents[1:])[1]

@@ -29,9 +29,7 @@ def pad_rows(*arrays: Data, multiple: int, sample_weight: Data | None = None) ->
         raise InputError(f"The arrays must have the same rows, but have shapes {[t.shape for t in tables]}.")
     n = len(tables[0])
     extra = -n % _inputs.count(multiple, "multiple")
-    weights = _inputs.vector(
-        np.ones(n, np.float32) if sample_weight is None else sample_weight, "sample_weight", n
-    )
+    weights = _inputs.vector(np.ones(n, np.float32) if sample_weight is None else sample_weight, "sample_weight", n)
 
     def pad(array: Converted, mode: str) -> Converted:
         library = jnp if isinstance(array, jax.Array) else np

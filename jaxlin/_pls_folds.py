@@ -24,7 +24,7 @@ def predictions(
     `members` (folds, h) lists each fold's rows, padded with n.
     """
     (n, d), m = X.shape, Y.shape[1]
-    moments = _moments.moments(share, X, full=False), _moments.moments(share, Y, full=False)
+    moments = _moments.moments(share, X), _moments.moments(share, Y)
     x, y = (_covariation.scaling(found, True) for found in moments)
     compress = n > 2 * (d + m) and len(members) > 32
     factor = _compressed(share, X, Y, x, y) if compress else None
@@ -61,7 +61,7 @@ def predictions(
     def refitted(rows: jax.Array) -> jax.Array:
         train = share.at[rows].set(0, mode="drop")
         train /= train.sum()
-        x, y = (_covariation.scaling(_moments.moments(train, values, full=False), scale) for values in (X, Y))
+        x, y = (_covariation.scaling(_moments.moments(train, values), scale) for values in (X, Y))
         components = _covariation.extract(_covariation.through_rows(train, X, Y, x, y), x, m, k)
         return _predict(components, x, y, held_out(rows)[1])
 
@@ -93,22 +93,15 @@ def _without(whole: Scaling, weight: jax.Array, Z: jax.Array, left: jax.Array, s
         else jnp.full_like(deviation, jnp.where(varies.any(), jnp.where(varies, deviation, 0).max(), 1))
     )
     fold = Scaling(
-        whole.mean + shift * whole.unit,
-        unit,
-        jnp.where(varies, deviation / unit, 0),
-        whole.noise * whole.unit / unit,
+        whole.mean + shift * whole.unit, unit, jnp.where(varies, deviation / unit, 0), whole.noise * whole.unit / unit
     )
     return fold, shift, (~varies | (variance * left > 0.02)).all()
 
 
-def _compressed(
-    share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling
-) -> tuple[jax.Array, jax.Array]:
+def _compressed(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling) -> tuple[jax.Array, jax.Array]:
     """d + m rows of scaled X and Y whose products are the covariances of all rows."""
     joint = jnp.concatenate([X, Y], axis=1)
-    rows = _axes.Centred(
-        share, joint, _moments.moments(share, joint, full=True), jnp.concatenate([x.unit, y.unit])
-    )
+    rows = _axes.Centred(share, joint, _moments.moments(share, joint, full=True), jnp.concatenate([x.unit, y.unit]))
     (vectors, deviations), _ = _axes.principal(rows, joint.shape[1], rows.moments.frame.finite)
     factor = vectors * deviations[:, None] * rows.moments.frame.varies[None].astype(X.dtype)
     return factor[:, : X.shape[1]], factor[:, X.shape[1] :]

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin import _inputs, _status
-from jaxlin._moments import Frame
 from jaxlin._convert import to_host
+from jaxlin._moments import Frame
 from jaxlin._status import Status
 from jaxlin._types import Converted, Data, Params
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _lbfgs, _loop, _reducer, _rows
+from jaxlin import _implicit, _lbfgs, _loop, _moments, _reducer, _rows
 from jaxlin._compile import precise
 from jaxlin._status import poison
 
@@ -34,11 +34,7 @@ def _cube(s: jax.Array) -> tuple[jax.Array, ...]:
 
 
 #: Each gives G(s) less its mean for a Gaussian s, then G' and G''.
-CONTRASTS: dict[str, Callable[[jax.Array], tuple[jax.Array, ...]]] = {
-    "logcosh": _logcosh,
-    "exp": _exp,
-    "cube": _cube,
-}
+CONTRASTS: dict[str, Callable[[jax.Array], tuple[jax.Array, ...]]] = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}
 
 
 class White(NamedTuple):
@@ -49,13 +45,20 @@ class White(NamedTuple):
     mean: jax.Array | None = None
     whitening: jax.Array | None = None
 
-    def sources(
-        self, W: jax.Array, share: jax.Array, X: jax.Array, keep: Callable = _rows.present
-    ) -> jax.Array:
+    def sources(self, W: jax.Array, share: jax.Array, X: jax.Array, keep: Callable = _rows.present) -> jax.Array:
         """The sources (k, n) of a block of rows."""
         if self.mean is None or self.whitening is None:
             return jnp.einsum("jk,nk->jn", W, keep(share, X))
         return W @ jnp.einsum("kd,nd->kn", self.whitening, keep(share, X - self.mean[None]))
+
+    def sample(self, stride: int) -> "White":
+        """Every `stride`-th row, whitened afresh: the fixed-point step relies on that."""
+        share, X = _rows.sample(stride, self.share, self.X)
+        share, k = share / share.sum(), X.shape[1] if self.whitening is None else len(self.whitening)
+        Z = self.sources(jnp.eye(k, dtype=X.dtype), share, X).T
+        Z -= (share @ Z)[None]
+        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(_moments.gram(Z * jnp.sqrt(share)[:, None])))
+        return White(share, Z @ ((vectors * jax.lax.rsqrt(jnp.maximum(values, 0.25))[None]) @ vectors.T))
 
 
 class Task(NamedTuple):
@@ -112,15 +115,24 @@ def optimise(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """From the rotation W (k, k) to a local minimum: the rotation, the excesses, the passes, and success."""
 
+    stride = min(len(white.X) // (100 * len(W) + 1000), 12)
+    sample = white.sample(stride) if stride >= 3 and len(W) > 1 else None
+
     def attempt(state: tuple[_Point, jax.Array, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         point, escape, n_iter, _ = state
         point, taken, stationary = _descend(contrast, white, task, point, escape, tol, max_iter - n_iter)
-        escape = _negative_curvature(contrast, white, task, point, stationary)
+        doubtful = stationary
+        if sample is not None:  # Curvature that is ample in a sample needs no pass over all rows.
+            doubtful &= _negative_curvature(contrast, sample, task, point, stationary, 0.2, 12)[1]
+        escape, _ = _negative_curvature(contrast, white, task, point, doubtful, -1e-3, 300)
         minimum = stationary & ~(escape != 0).any()
         return (point, escape, n_iter + taken, minimum), (stationary & ~minimum).astype(int)
 
     zeros = jnp.zeros_like(W)
-    start = _Point(W, zeros[0], zeros, zeros[0]), zeros, jnp.int32(0), jnp.asarray(False)
+    point = _Point(W, zeros[0], zeros, zeros[0])
+    if sample is not None:  # Most of the way can be covered on a sample.
+        point, _, _ = _descend(contrast, sample, task, point, zeros, jnp.asarray(0.05), jnp.minimum(max_iter, 25))
+    start = point, zeros, jnp.int32(0), jnp.asarray(False)
     (point, _, n_iter, minimum), _, _ = _loop.iterate(attempt, start, 1, max_iter)
     return point.W, point.excess, n_iter, minimum
 
@@ -170,13 +182,7 @@ class _Descent(NamedTuple):
 
 
 def _descend(
-    contrast: str,
-    white: White,
-    task: Task,
-    point: _Point,
-    escape: jax.Array,
-    tol: jax.Array,
-    max_iter: jax.Array,
+    contrast: str, white: White, task: Task, point: _Point, escape: jax.Array, tol: jax.Array, max_iter: jax.Array
 ) -> tuple[_Point, jax.Array, jax.Array]:
     """Descend until no pair of sources would turn by more than `tol` radians. `escape` is the first step."""
     eye = jnp.eye(len(point.W), dtype=point.W.dtype)
@@ -210,9 +216,7 @@ def _descend(
         slow = jumping & (angle < 0.1) & (jnp.abs(after).max() > 0.5 * jnp.abs(before).max())
         fixed_point = jnp.where(accept & ~slow, state.fixed_point - 1, 0)
         length = jnp.where(fresh, 1, state.length * 0.3)
-        return _Descent(point, direction, length, history, fixed_point, state.age + 1), jnp.where(
-            fresh, angle, jnp.inf
-        )
+        return _Descent(point, direction, length, history, fixed_point, state.age + 1), jnp.where(fresh, angle, jnp.inf)
 
     jumps = jnp.where(escaping | (task.chosen is not None), 0, 30).astype(jnp.int32)
     start = _Descent(point, escape, jnp.ones((), eye.dtype), _lbfgs.empty(8, eye), jumps, jnp.int32(0))
@@ -220,8 +224,10 @@ def _descend(
     return end.point, n_iter, stationary
 
 
-def _negative_curvature(contrast: str, white: White, task: Task, point: _Point, run: jax.Array) -> jax.Array:
-    """A turn along which the loss curves down, or zeros if there is none.
+def _negative_curvature(
+    contrast: str, white: White, task: Task, point: _Point, run: jax.Array, least: float, max_iter: int
+) -> tuple[jax.Array, jax.Array]:
+    """A turn along which the relative curvature is below `least`, or zeros, and whether there may be one.
 
     Conjugate gradients cannot shrink the part of a random residual that lies along such a turn without
     meeting negative curvature. So a residual that becomes small shows that the point is a minimum.
@@ -234,14 +240,12 @@ def _negative_curvature(contrast: str, white: White, task: Task, point: _Point, 
         def term(share: jax.Array, X: jax.Array) -> jax.Array:
             sources = white.sources(point.W, share, X)
             bend = CONTRASTS[contrast](task.pick(sources))[2]
-            return task.spread(
-                jnp.einsum("in,jn->ij", bend * share[None] * (task.pick(turn) @ sources), sources)
-            )
+            return task.spread(jnp.einsum("in,jn->ij", bend * share[None] * (task.pick(turn) @ sources), sources))
 
         second = sign[:, None] * _rows.total(term, white.share, white.X)
-        return root * task.skew(second + (point.cross @ turn.T + turn.T @ point.cross) / 2) + 1e-3 * vector
+        return root * task.skew(second + (point.cross @ turn.T + turn.T @ point.cross) / 2) - least * vector
 
-    def step(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def step(state: Any) -> tuple[Any, jax.Array]:
         residual, search, _ = state
         image = product(search)
         curvature, size = (search * image).sum(), (residual**2).sum()
@@ -251,6 +255,7 @@ def _negative_curvature(contrast: str, white: White, task: Task, point: _Point, 
         return (residual, residual + left / size * search, found), jnp.where(curvature < 0, 0, jnp.sqrt(left))
 
     start = task.skew(_reducer.normal(None, point.W.shape, point.W.dtype))
-    turn = root * _loop.iterate(step, (start, start, 0 * start), 0.02, 300, run & task.pairs.any())[0][2]
+    (_, _, found), _, ended = _loop.iterate(step, (start, start, 0 * start), 0.02, max_iter, run & task.pairs.any())
+    turn = root * found
     turn = jnp.where((turn * point.cross).sum() > 0, -turn, turn)
-    return turn / jnp.maximum(jnp.abs(turn).max(), jnp.finfo(turn.dtype).tiny)
+    return turn / jnp.maximum(jnp.abs(turn).max(), jnp.finfo(turn.dtype).tiny), ~ended | (found != 0).any()

@@ -62,9 +62,7 @@ def total(
         @jax.jit
         def block(i: jax.Array) -> Any:
             start = jnp.minimum(i * length, n - length)
-            cut = jax.tree.map(
-                lambda a: lax.dynamic_slice_in_dim(a, start, length, axis % a.ndim), (share, *arrays)
-            )
+            cut = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length, axis % a.ndim), (share, *arrays))
             fresh = start + jnp.arange(length, dtype=jnp.int32) >= i * length
             return term(jnp.where(fresh, cut[0], 0), *cut[1:])
 
@@ -76,9 +74,7 @@ def total(
 
     if n_shards(X) == 1 or axis:
         return over_shard(share, X, *more)
-    return jax.tree.map(
-        lambda sums: reduce(sums, 0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more))
-    )
+    return jax.tree.map(lambda sums: reduce(sums, 0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more)))
 
 
 @jax.custom_jvp
@@ -94,9 +90,7 @@ def project(X: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array
 
     def fill(i: jax.Array, scores: jax.Array) -> jax.Array:
         start = jnp.minimum(i * length, n - length)
-        return lax.dynamic_update_slice_in_dim(
-            scores, rows(lax.dynamic_slice_in_dim(X, start, length)), start, 0
-        )
+        return lax.dynamic_update_slice_in_dim(scores, rows(lax.dynamic_slice_in_dim(X, start, length)), start, 0)
 
     return lax.fori_loop(
         0, -(-n // length), fill, jnp.zeros((n, len(directions)), jnp.result_type(X, centre, directions))
@@ -107,6 +101,20 @@ def project(X: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array
 @precise
 def _project_jvp(primals: Any, tangents: Any) -> Any:
     return jax.jvp(lambda X, centre, directions: (X - centre[None]) @ directions.T, primals, tangents)
+
+
+def tally(weights: jax.Array, cells: jax.Array, size: int) -> jax.Array:
+    """The weight (size,) in each cell. It is added up in blocks, since a float32 counter stops at 2²⁴."""
+    length = max(size, 1024)
+    blocks = jnp.arange(len(cells), dtype=jnp.int32) // length
+    sums = jnp.zeros((-(-len(cells) // length), size), weights.dtype)
+    return sums.at[blocks, cells.astype(jnp.int32)].add(weights, mode="drop").sum(0)
+
+
+def sample(stride: int, share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Every `stride`-th row and its share, taken on the device that holds it."""
+    share, X = _split(n_shards(X), share, X)
+    return share[:, ::stride].ravel(), X[:, ::stride].reshape(-1, X.shape[-1])
 
 
 def heaviest(share: jax.Array, X: jax.Array) -> jax.Array:

@@ -33,11 +33,12 @@ def save(path: str | os.PathLike[str], params: Mapping[str, Any], *, metadata: A
         text = json.dumps(header, default=_to_json)
     except (TypeError, ValueError) as error:
         raise InputError(f"metadata must be what JSON can hold: {error}") from error
+    arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
-            np.savez(file, **{_HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
+            np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -75,13 +76,8 @@ def _flatten(node: Any, arrays: dict[str, Any], where: str) -> Any:
         return {key: _flatten(value, arrays, f"{where}[{key!r}]") for key, value in node.items()}
     if isinstance(node, jax.core.Tracer):
         raise InputError("params are traced. Save them outside jit and vmap.")
-    if (
-        not isinstance(node, jax.Array | np.ndarray | np.generic)
-        or getattr(node.dtype, "kind", "V") not in "biuf"
-    ):
-        raise InputError(
-            f"{where} must be a dict, or an array of one of NumPy's real types, but is {node!r}."
-        )
+    if not isinstance(node, jax.Array | np.ndarray | np.generic) or getattr(node.dtype, "kind", "V") not in "biuf":
+        raise InputError(f"{where} must be a dict, or an array of one of NumPy's real types, but is {node!r}.")
     name = f"array{len(arrays)}"
     arrays[name] = np.asarray(node)
     return name
@@ -114,7 +110,5 @@ def _read(path: str | os.PathLike[str], with_arrays: bool) -> dict[str, Any]:
         ) as error:
             raise InputError(f"{path} is truncated, damaged, or not from jaxlin.save: {error}") from error
     if newer:
-        raise InputError(
-            f"{path} has the newer format version {header['version']}. Upgrade jaxlin to open it."
-        )
+        raise InputError(f"{path} has the newer format version {header['version']}. Upgrade jaxlin to open it.")
     return header

@@ -68,7 +68,7 @@ _REMEDIES = {
     Status.BAD_OPTION: (
         "An option is out of range: l2, l1 and tol must be finite and not negative, start finite, "
         "costs not negative, level in (0, 1), base positive and not 1, "
-        "threshold in [0, 1], variance in (0, 1], ddof below the total weight, and n_components within what the data allows."
+        "threshold in [0, 1], variance in (0, 1], and ddof below the total weight."
     ),
     Status.NO_VARIANCE: "Every column of X is constant over the rows that have weight: there is nothing to fit.",
     Status.BAD_DISTRIBUTION: "Probabilities, counts and weights must be finite, not negative, and not all zero.",
@@ -90,7 +90,8 @@ _REMEDIES = {
         "Add a penalty (l2=1.0), pass firth=True to logistic.fit, or drop the columns that separate them."
     ),
     Status.NO_CONVERGENCE: (
-        "The fit did not converge. Raise max_iter or tol, or pass allow_unconverged=True for the last iterate."
+        "The fit did not converge. Raise max_iter or tol, or pass allow_unconverged=True for the last iterate. "
+        "If columns are nearly collinear, float32 may be too coarse: standardize and penalise them, or turn on x64."
     ),
     Status.DIVERGED: "The iterates became NaN or infinite. Lower the learning rate, or rescale the data.",
 }
@@ -120,9 +121,7 @@ def check(info: Any) -> None:
         raise InputError("check needs concrete values: return info from jit or vmap, and check it outside.")
     status = to_host(info.status)
     if status.any():
-        raise (InputError if status[status > 0].min() < Status.SEPARATION else ConvergenceError)(
-            explain(status)
-        )
+        raise (InputError if status[status > 0].min() < Status.SEPARATION else ConvergenceError)(explain(status))
 
 
 def explain(status: Any) -> str:

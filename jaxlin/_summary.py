@@ -27,9 +27,7 @@ class Summary:
     caption: str
 
     @classmethod
-    def of(
-        cls, statistics: Any, names: Any, classes: Sequence[Any] | None, options: Mapping[str, Any]
-    ) -> "Summary":
+    def of(cls, statistics: Any, names: Any, classes: Sequence[Any] | None, options: Mapping[str, Any]) -> "Summary":
         """Lay the statistics out by class and by column."""
         d, K = len(statistics.z["w"]), statistics.z["b"].size
         names = [f"x{j}" for j in range(d)] if names is None else [str(name) for name in names]
@@ -52,9 +50,7 @@ class Summary:
             f"AIC {statistics.aic:.2f}\n{options.get('kind', 'classical').capitalize()} standard errors; "
             f"{100 * float(options.get('level', 0.95)):g}% intervals for the odds ratios"
         )
-        return cls(
-            statistics, rows, caption + (f"; contrasts with class {classes[reference]}" if K > 1 else "")
-        )
+        return cls(statistics, rows, caption + (f"; contrasts with class {classes[reference]}" if K > 1 else ""))
 
     def __repr__(self) -> str:
         n_text = 2 if "class" in self.rows[0] else 1
@@ -62,18 +58,14 @@ class Summary:
         for row in self.rows:
             values = list(row.values())
             numbers = (
-                ["unidentified"] + [""] * 6
-                if np.isnan(row["std_error"])
-                else [f"{v:.4g}" for v in values[n_text:]]
+                ["unidentified"] + [""] * 6 if np.isnan(row["std_error"]) else [f"{v:.4g}" for v in values[n_text:]]
             )
             cells.append([_one_line(text) for text in values[:n_text]] + numbers)
         widths = [max(map(_width, column)) for column in zip(*cells)]
         lines = []
         for line in cells:
             gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths)]
-            lines.append(
-                "  ".join(c + g if j < n_text else g + c for j, (c, g) in enumerate(zip(line, gaps))).rstrip()
-            )
+            lines.append("  ".join(c + g if j < n_text else g + c for j, (c, g) in enumerate(zip(line, gaps))).rstrip())
         return "\n".join([*lines, "", self.caption])
 
 

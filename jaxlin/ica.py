@@ -25,6 +25,7 @@ import numpy as np
 
 from jaxlin import _axes, _inputs, _loop, _moments, _reducer, _rotation, _rows, _status
 from jaxlin._compile import compiled, compiled_rowwise
+from jaxlin._convert import to_numeric
 from jaxlin._errors import InputError
 from jaxlin._rotation import CONTRASTS, Task, White
 from jaxlin._status import Info, Status
@@ -70,9 +71,7 @@ def loss(
     """
     params = _inputs.params(params, "ica", _SHAPES)
     data, weights = _reducer.rows(params, X, sample_weight)
-    return _status.checked(
-        _loss(params, data, weights, **_method(contrast, algorithm)), params, {"X": X}, weights
-    )
+    return _status.checked(_loss(params, data, weights, **_method(contrast, algorithm)), params, {"X": X}, weights)
 
 
 def grad_step(
@@ -147,14 +146,10 @@ def fit(
     """
     data = _inputs.matrix(X)
     weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data)
-    tol = _inputs.number(
-        (3e-4 if data.dtype == jnp.float32 else 1e-5) if tol is None else tol, "tol", data.dtype
-    )
+    tol = _inputs.number((3e-4 if data.dtype == jnp.float32 else 1e-5) if tol is None else tol, "tol", data.dtype)
     lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
     static = _method(contrast, algorithm) | {"k": k, "allow_unconverged": lenient}
-    params, info, rank = _fit(
-        data, weights, _reducer.key_or_default(key), tol, _inputs.limit(max_iter), **static
-    )
+    params, info, rank = _fit(data, weights, _reducer.key_or_default(key), tol, _inputs.limit(max_iter), **static)
     _status.report(info, {"X": X}, weights, lenient)
     return _reducer.trim(params, rank, _SHAPES), info
 
@@ -168,9 +163,7 @@ def transform(params: Params, X: Data) -> jax.Array:
 def inverse_transform(params: Params, S: Data) -> jax.Array:
     """The data, shape (n, d), that the sources S (n, k) mix into."""
     params = _inputs.params(params, "ica", _SHAPES)
-    return _status.checked(
-        _inverse(params, _inputs.matrix(S, "S", width=len(params["unmixing"]))), params, {"S": S}
-    )
+    return _status.checked(_inverse(params, _inputs.matrix(S, "S", width=len(params["unmixing"]))), params, {"S": S})
 
 
 def remove_sources(params: Params, X: Data, sources: Data) -> jax.Array:
@@ -180,18 +173,14 @@ def remove_sources(params: Params, X: Data, sources: Data) -> jax.Array:
     """
     params = _inputs.params(params, "ica", _SHAPES)
     k = len(params["unmixing"])
-    if not isinstance(sources, jax.core.Tracer) and np.asarray(sources).dtype != bool:
+    sources = to_numeric(sources, "sources")
+    if sources.dtype.kind != "b":
+        if isinstance(sources, jax.core.Tracer):
+            raise InputError(f"sources must be concrete indices, or a boolean mask of shape ({k},).")
         indices = [_inputs.count(i, "each of sources", low=0, high=k - 1) for i in np.ravel(sources).tolist()]
         sources = np.isin(np.arange(k), indices)
-    elif (
-        np.shape(sources) != (k,)
-        or jnp.result_type(np.asarray(sources) if isinstance(sources, list) else sources) != bool
-    ):
-        raise InputError(f"sources must be concrete indices, or a boolean mask of shape ({k},).")
     data = _inputs.matrix(X, width=len(params["mean"]))
-    return _status.checked(
-        _remove(params, data, _inputs.vector(sources, "sources", k, data.dtype)), params, {"X": X}
-    )
+    return _status.checked(_remove(params, data, _inputs.vector(sources, "sources", k, data.dtype)), params, {"X": X})
 
 
 def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
@@ -246,9 +235,7 @@ def _fit(
         W, (excess, n_iter, converged) = jax.lax.scan(extract, start, place)
         excess = jnp.where(real, jnp.abs(excess), 0)
     else:
-        W, excess, n_iter, converged = _rotation.optimise(
-            contrast, white, start, Task(None, pairs), tol, max_iter
-        )
+        W, excess, n_iter, converged = _rotation.optimise(contrast, white, start, Task(None, pairs), tol, max_iter)
         excess = jnp.where(real, jnp.abs(excess), 0)
         order = jax.lax.top_k(jnp.where(real, excess, -1), k)[1]
         W, excess = W[order], excess[order]
@@ -260,12 +247,10 @@ def _fit(
     ), real.sum()
 
 
-def _whiten(
-    X: jax.Array, weights: jax.Array | None, k: int
-) -> tuple[jax.Array, Params, jax.Array, jax.Array]:
+def _whiten(X: jax.Array, weights: jax.Array | None, k: int) -> tuple[jax.Array, Params, jax.Array, jax.Array]:
     """The shares, the whitened space, the columns' scales, and the status of the data."""
     share, _, valid = _rows.shares(weights, X)
-    moments = _moments.moments(share, X, full=_axes.needs_covariance(*X.shape, k))
+    moments = _moments.moments(share, X, full=_axes.needs_covariance(X, k))
     status = _reducer.screen(valid, moments.frame)
     # When no direction is dropped, any units give the same space, and each column's own are the safest.
     unit = moments.frame.unit if k == X.shape[1] else moments.frame.common_unit

@@ -15,7 +15,7 @@ from jaxlin._compile import compiled
 from jaxlin._errors import ConvergenceWarning, InputError
 from jaxlin._glm import calls, firth, hessian, likelihood, programs
 from jaxlin._glm.objective import append, build
-from jaxlin._glm.problem import pose
+from jaxlin._glm.problem import Arrays, pose
 from jaxlin._status import Info, Status
 from jaxlin._summary import Summary
 from jaxlin._types import Data, Params
@@ -75,9 +75,7 @@ def wald(
     sandwich = _inputs.choice(kind, "kind", ("classical", "sandwich")) == "sandwich"
     reference = _inputs.count(reference, "reference", low=0, high=call.form.K - 1)
     level = _inputs.number(level, "level", call.arrays[0].dtype)
-    return call.checked(
-        _wald(call.params, call.arrays, level, form=call.form, sandwich=sandwich, reference=reference)
-    )
+    return call.checked(_wald(call.params, call.arrays, level, form=call.form, sandwich=sandwich, reference=reference))
 
 
 def standard_errors(params: Params, X: Data, y: Data, **options: Any) -> Params:
@@ -131,38 +129,24 @@ def bootstrap(
     Components of PCA or ICA that are close in size can swap places between resamples.
     """
     chain, arrays = pipeline.bind(model, X, y, sample_weight, options)
-    sizes = {
-        "count": _inputs.count(n_resamples, "n_resamples"),
-        "batch_size": _inputs.count(batch_size, "batch_size"),
-    }
+    sizes = {"count": _inputs.count(n_resamples, "n_resamples"), "batch_size": _inputs.count(batch_size, "batch_size")}
     params, info = _bootstrap(chain, *arrays, _inputs.key(key), **sizes)
     if not isinstance(info.ok, jax.core.Tracer) and not info.ok.all():
         if not info.ok.any():
             _status.report(info, {"X": X} if y is None else {"X": X, "y": y}, arrays[2])
         warnings.warn(
-            f"Resamples that failed have NaN params. {_status.explain(info.status)}",
-            ConvergenceWarning,
-            stacklevel=2,
+            f"Resamples that failed have NaN params. {_status.explain(info.status)}", ConvergenceWarning, stacklevel=2
         )
     return params if isinstance(model, pipeline.Pipeline) else params.popitem()[1], info
 
 
 @compiled
 def _bootstrap(
-    model: pipeline.Pipeline,
-    X: jax.Array,
-    y: Any,
-    weights: Any,
-    key: jax.Array,
-    *,
-    count: int,
-    batch_size: int,
+    model: pipeline.Pipeline, X: jax.Array, y: Any, weights: Any, key: jax.Array, *, count: int, batch_size: int
 ) -> tuple[Any, Info]:
     def refit(key: jax.Array) -> tuple[Any, Info]:
         if weights is None:
-            drawn = (
-                jnp.zeros(len(X), X.dtype).at[jax.random.randint(key, (len(X),), 0, len(X), jnp.int32)].add(1)
-            )
+            drawn = jnp.zeros(len(X), X.dtype).at[jax.random.randint(key, (len(X),), 0, len(X), jnp.int32)].add(1)
         else:
             share, total, valid = _rows.shares(weights, X)
             drawn = _status.poison(jax.random.multinomial(key, total.round(), share, dtype=X.dtype), valid)
@@ -178,13 +162,9 @@ def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tu
     (w, b) those leave unidentified."""
     frame, d = _moments.frame(share, X), X.shape[1]
     objective = build(frame, jnp.zeros((), X.dtype), None, fit_intercept)
-    shifted = _moments.Moments(
-        frame._replace(centre=objective.centre), jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype)
-    )
+    shifted = _moments.Moments(frame._replace(centre=objective.centre), jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype))
     rows = _axes.Centred(*jax.lax.stop_gradient((share, X)), shifted, objective.unit)
-    noise = jnp.finfo(X.dtype).eps * jnp.maximum(
-        frame.size / objective.unit * frame.varies.astype(X.dtype), 1
-    )
+    noise = jnp.finfo(X.dtype).eps * jnp.maximum(frame.size / objective.unit * frame.varies.astype(X.dtype), 1)
     covariance = rows.covariance_in(jnp.eye(d, dtype=X.dtype), jnp.ones(d, X.dtype))
     (vectors, deviations), _ = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite)
     null = deviations == 0
@@ -192,29 +172,21 @@ def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tu
     design = append(objective.standardized(share, X) @ whitening.T, fit_intercept)
     last = jnp.zeros((1, d + 1), X.dtype).at[0, d].set(fit_intercept)
     to_raw = append(
-        *(
-            part.reshape(d + 1, -1)
-            for part in objective.from_theta(jnp.concatenate([append(whitening, 0), last]))
-        )
+        *(part.reshape(d + 1, -1) for part in objective.from_theta(jnp.concatenate([append(whitening, 0), last])))
     )
 
     lost, rounding = jnp.where(null[:, None], vectors, 0), jnp.finfo(X.dtype).eps ** 0.45
     offsets = objective.centre / objective.unit
     hidden = (jnp.abs(lost @ offsets) > rounding * (jnp.abs(lost) @ jnp.abs(offsets) + 1)).any()
-    return (
-        design,
-        to_raw,
-        jnp.append(null, not fit_intercept),
-        jnp.append(jnp.abs(lost).max(0) > rounding, hidden),
-    )
+    return (design, to_raw, jnp.append(null, not fit_intercept), jnp.append(jnp.abs(lost).max(0) > rounding, hidden))
 
 
 @compiled
 def _wald(
-    params: Params, arrays: tuple, level: jax.Array, *, form: programs.Form, sandwich: bool, reference: int
+    params: Params, arrays: Arrays, level: jax.Array, *, form: programs.Form, sandwich: bool, reference: int
 ) -> tuple[Wald, jax.Array]:
-    problem, classes, status = pose(*arrays, form.K, False)
-    share, X, y, n = problem.share, _rows.present(problem.share, problem.X), problem.y, problem.count
+    problem, classes, status = pose(arrays, form.K)
+    share, X, y, n = problem.share, _rows.present(problem.share, problem.X), problem.y, problem.n
     w, b = programs.from_params(params)
     z = jnp.einsum("kd,nd->kn", w, X) + b[:, None]
     terms = likelihood.terms(z, y)
@@ -257,17 +229,9 @@ def _wald(
     )
     reach = jax.scipy.special.ndtri((1 + level) / 2) * errors
     p_values = jax.scipy.special.erfc(jnp.abs(theta / errors) / 2**0.5)
-    tables = (
-        theta,
-        errors,
-        theta / errors,
-        p_values,
-        jnp.exp(theta),
-        jnp.exp(theta - reach),
-        jnp.exp(theta + reach),
-    )
+    tables = (theta, errors, theta / errors, p_values, jnp.exp(theta), jnp.exp(theta - reach), jnp.exp(theta + reach))
     null_loss = -classes @ jnp.log(classes) if form.fit_intercept else jnp.log(len(classes)).astype(z.dtype)
     deviance = 2 * n * loss
     scalars = deviance, 2 * n * null_loss, deviance + 2 * free.sum().astype(z.dtype), n
-    statistics = Wald(*(programs.to_params(table[:, :-1], table[:, -1]) for table in tables), *scalars)
+    statistics = Wald._make([*(programs.to_params(table[:, :-1], table[:, -1]) for table in tables), *scalars])
     return _status.poison(statistics, status == Status.OK), status

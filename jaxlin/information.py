@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs, _status, labels
+from jaxlin import _inputs, _rows, _status, labels
 from jaxlin._compile import compiled
 from jaxlin._convert import to_float
 from jaxlin._errors import InputError
@@ -61,9 +61,7 @@ def mutual_information(
         if table.ndim < 2 or 0 in table.shape or sample_weight is not None:
             raise InputError("Pass a table of shape (..., a, b) without sample_weight, or two label vectors.")
         return _status.checked(_of_table(table, _base(base, table.dtype)), None, {})
-    first, second = (
-        v if isinstance(v, jax.core.Tracer) else labels._encode(v, n)[0] for v, n in [(x, "x"), (y, "y")]
-    )
+    first, second = (v if isinstance(v, jax.core.Tracer) else labels._encode(v, n)[0] for v, n in [(x, "x"), (y, "y")])
     if first.ndim != 1 or first.shape != second.shape:
         raise InputError(
             f"x and y must be label vectors of one length, but have shapes {first.shape} and {second.shape}."
@@ -97,9 +95,7 @@ def _base(base: Data | None, dtype: Any) -> Any:
 
 
 def _weights(sample_weight: Data | None, n: int, dtype: Any = None) -> Any:
-    return _inputs.vector(
-        np.ones(n, bool) if sample_weight is None else sample_weight, "sample_weight", n, dtype
-    )
+    return _inputs.vector(np.ones(n, bool) if sample_weight is None else sample_weight, "sample_weight", n, dtype)
 
 
 def _measure(formula: Any, arguments: dict[str, Data], axis: int, base: Data | None) -> jax.Array:
@@ -115,15 +111,14 @@ def _measure(formula: Any, arguments: dict[str, Data], axis: int, base: Data | N
         or any(len(set(s) - {1}) > 1 for s in zip(*padded))
     ):
         raise InputError(
-            f"{' and '.join(arguments)} must have the same outcomes along axis {axis}, and broadcast, but the shapes are {shapes}."
+            f"{' and '.join(arguments)} must have the same outcomes along axis {axis}, "
+            f"and broadcast, but the shapes are {shapes}."
         )
     return _status.checked(_along(arrays, _base(base, arrays[0].dtype), formula=formula, axis=axis), None, {})
 
 
 @compiled
-def _along(
-    arrays: list[jax.Array], base: jax.Array | None, *, formula: Any, axis: int
-) -> tuple[jax.Array, jax.Array]:
+def _along(arrays: list[jax.Array], base: jax.Array | None, *, formula: Any, axis: int) -> tuple[jax.Array, jax.Array]:
     rank = max(array.ndim for array in arrays)
     moved = [jnp.moveaxis(a.reshape((1,) * (rank - a.ndim) + a.shape), axis, -1) for a in arrays]
     distributions, valid = zip(*map(_normalised, moved))
@@ -177,15 +172,14 @@ def _of_table(table: jax.Array, base: jax.Array | None) -> tuple[jax.Array, jax.
 
 
 @compiled
-def _of_labels(
-    x: jax.Array, y: jax.Array, weights: jax.Array, base: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
+def _of_labels(x: jax.Array, y: jax.Array, weights: jax.Array, base: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """Without the table, which could be far larger than the labels."""
 
     def entropy_of(*keys: jax.Array) -> jax.Array:
         *ordered, mass = jax.lax.sort((*keys, weights), num_keys=len(keys))
-        runs = jnp.stack([key != jnp.roll(key, 1) for key in ordered]).any(0).at[0].set(False).cumsum()
-        return _entropy(_normalised(jax.ops.segment_sum(mass, runs, len(mass), indices_are_sorted=True))[0])
+        last = jnp.stack([key != jnp.roll(key, -1) for key in ordered]).any(0).at[-1].set(True)
+        below = jax.lax.cummax(jnp.where(last, jnp.arange(1, len(mass) + 1), 0))
+        return _entropy(jnp.diff(jnp.pad(mass.cumsum(), (1, 0))[below], prepend=0) / mass.sum())
 
     known = ((weights == 0) | ((x == x) & (y == y))).all()
     nats = jnp.maximum(entropy_of(x) + entropy_of(y) - entropy_of(x, y), 0)
@@ -200,6 +194,6 @@ def _binned(x: jax.Array, y: jax.Array, weights: jax.Array, base: jax.Array | No
         edges = ordered[jnp.searchsorted(below, below[-1] * jnp.arange(1, bins, dtype=x.dtype) / bins)]
         return jnp.searchsorted(edges, signal, method="compare_all")
 
-    table = jnp.zeros((bins, bins), x.dtype).at[cut(x), cut(y)].add(weights)
+    table = _rows.tally(weights, cut(x) * bins + cut(y), bins * bins).reshape(bins, bins)
     finite = ((weights == 0) | (jnp.isfinite(x) & jnp.isfinite(y))).all()
     return _of_table(_status.poison(table, finite & (weights >= 0).all()), base)

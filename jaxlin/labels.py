@@ -68,9 +68,7 @@ def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarra
     weights = (
         None
         if sample_weight is None
-        else np.asarray(
-            _inputs.vector(_concrete(sample_weight, "sample_weight"), "sample_weight", len(codes))
-        )
+        else np.asarray(_inputs.vector(_concrete(sample_weight, "sample_weight"), "sample_weight", len(codes)))
     )
     if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError("sample_weight must be finite and not negative.")
@@ -114,9 +112,7 @@ def _encode(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _values(y: Data, name: str) -> np.ndarray:
     values = np.asarray(_concrete(y, name))
-    if isinstance(y, list | tuple) and values.tolist() != list(
-        y
-    ):  # NumPy would merge 1 with "1", or large ids.
+    if isinstance(y, list | tuple) and values.tolist() != list(y):  # NumPy would merge 1 with "1", or large ids.
         values = np.array(y, object)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -133,7 +129,5 @@ def _values(y: Data, name: str) -> np.ndarray:
 
 def _concrete(values: Data, name: str) -> Data:
     if isinstance(values, jax.core.Tracer):
-        raise InputError(
-            f"{name} is traced, but labels are handled on the host. Call this outside jit and vmap."
-        )
+        raise InputError(f"{name} is traced, but labels are handled on the host. Call this outside jit and vmap.")
     return values

@@ -24,18 +24,10 @@ from jaxlin._moments import Moments
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Optimizer, OptState, Params
 
-_SHAPES = {
-    "mean": "d",
-    "components": "kd",
-    "explained_variance": "k",
-    "explained_variance_ratio": "k",
-    "scale": "k",
-}
+_SHAPES = {"mean": "d", "components": "kd", "explained_variance": "k", "explained_variance_ratio": "k", "scale": "k"}
 
 
-def init(
-    X: Data, *, n_components: int, key: jax.Array | None = None, sample_weight: Data | None = None
-) -> Params:
+def init(X: Data, *, n_components: int, key: jax.Array | None = None, sample_weight: Data | None = None) -> Params:
     """Random orthonormal components (k, d) for X (n, d), with the entries that follow from them."""
     data = _inputs.matrix(X)
     weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data)
@@ -95,8 +87,8 @@ def fit(
     --------
     >>> from jaxlin import pca
     >>> params, _ = pca.fit([[2, 1], [2, -1], [-2, 1], [-2, -1]], variance=0.75)
-    >>> print(params["components"].shape, params["explained_variance_ratio"].round(2))
-    (1, 2) [0.8]
+    >>> print(params["components"].shape, f"{params['explained_variance_ratio'][0]:.0%}")
+    (1, 2) 80%
     """
     data = _inputs.matrix(X)
     weights = _inputs.weights(sample_weight, data)
@@ -139,9 +131,7 @@ def _options(shape: tuple[int, int], dtype: Any, n_components: int | None, varia
     if n_components is not None and variance is not None:
         raise InputError("Pass n_components or variance, not both.")
     if isinstance(n_components, float) and 0 < n_components < 1:
-        raise InputError(
-            f"n_components is a count. For a share of the variance, pass variance={n_components}."
-        )
+        raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
     share = None if variance is None else _inputs.number(variance, "variance", dtype)
     k = min(shape) if n_components is None else _inputs.count(n_components, "n_components", high=min(shape))
     return (share, _inputs.number(ddof, "ddof", dtype)), k
@@ -152,7 +142,7 @@ def _fit(
     X: jax.Array, weights: jax.Array | None, variance: jax.Array | None, ddof: jax.Array, *, k: int
 ) -> tuple[Params, Info, jax.Array]:
     share, n, valid = _rows.shares(weights, X)
-    moments = _moments.moments(share, X, full=_axes.needs_covariance(*X.shape, k))
+    moments = _moments.moments(share, X, full=_axes.needs_covariance(X, k))
     unit = moments.frame.common_unit
     run = _reducer.screen(valid, moments.frame) == Status.OK
     axes, n_iter = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
@@ -172,13 +162,7 @@ def _select(axes: Axes, variance: jax.Array | None) -> tuple[Axes, jax.Array]:
 
 
 def _conclude(
-    axes: Axes,
-    moments: Moments,
-    n: jax.Array,
-    valid: jax.Array,
-    variance: Any,
-    ddof: jax.Array,
-    n_iter: jax.Array,
+    axes: Axes, moments: Moments, n: jax.Array, valid: jax.Array, variance: Any, ddof: jax.Array, n_iter: jax.Array
 ) -> tuple[Params, Info]:
     params = _describe(axes, moments, n / (n - ddof))
     total = _total_variance(moments)
@@ -208,7 +192,7 @@ def _total_variance(moments: Moments) -> jax.Array:
 def _refresh(components: jax.Array, X: jax.Array, weights: jax.Array | None) -> tuple[Params, jax.Array]:
     """Valid params nearest to these components, and the status of the data."""
     share, _, valid = _rows.shares(weights, X)
-    moments = _moments.moments(share, X, full=False)
+    moments = _moments.moments(share, X)
     basis, factor = jnp.linalg.qr(components.T)
     vectors = basis.T * jnp.sign(jnp.diagonal(factor))[:, None]
     rows = _axes.Centred(share, X, moments, moments.frame.common_unit)
@@ -218,9 +202,7 @@ def _refresh(components: jax.Array, X: jax.Array, weights: jax.Array | None) -> 
 
 
 @compiled
-def _init(
-    X: jax.Array, weights: jax.Array | None, key: jax.Array | None, *, k: int
-) -> tuple[Params, jax.Array]:
+def _init(X: jax.Array, weights: jax.Array | None, key: jax.Array | None, *, k: int) -> tuple[Params, jax.Array]:
     return _refresh(_reducer.normal(key, (k, X.shape[1]), X.dtype), X, weights)
 
 
@@ -231,12 +213,8 @@ def _loss(params: Params, X: jax.Array, weights: jax.Array | None) -> tuple[jax.
 
 
 @compiled
-def _grad_step(
-    params: Params, opt_state: OptState, X: jax.Array, weights: Any, *, optimizer: Optimizer
-) -> Any:
-    params, opt_state, value, _ = _loop.descend(
-        lambda p: _loss(p, X, weights)[0], params, opt_state, optimizer
-    )
+def _grad_step(params: Params, opt_state: OptState, X: jax.Array, weights: Any, *, optimizer: Optimizer) -> Any:
+    params, opt_state, value, _ = _loop.descend(lambda p: _loss(p, X, weights)[0], params, opt_state, optimizer)
     params, status = _refresh(params["components"], X, weights)
     return (params, opt_state, value), _status.judge(value, status)[1]
 

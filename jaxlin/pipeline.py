@@ -28,9 +28,7 @@ class Step:
 
     def takes(self, option: str, verbs: tuple[str, ...] = _VERBS) -> bool:
         """Whether any of the model's `verbs` has this option."""
-        return any(
-            option in _signature(getattr(self.model, verb))[1] for verb in verbs if hasattr(self.model, verb)
-        )
+        return any(option in _signature(getattr(self.model, verb))[1] for verb in verbs if hasattr(self.model, verb))
 
     def call(self, verb: str, *args: Any, **more: Any) -> Any:
         """Call one of the model's functions with those of the options that belong to it."""
@@ -54,12 +52,8 @@ class Step:
             and not self.takes("sample_weight", ("fit",))
             and "**" not in _signature(self.model.fit)[1]
         ):
-            raise InputError(
-                f"{_name_of(self.model)}.fit must take sample_weight: weights and folds reach every step."
-            )
-        outcome = self.call(
-            "fit", *(X, y)[: 1 + supervised], **({} if weights is None else {"sample_weight": weights})
-        )
+            raise InputError(f"{_name_of(self.model)}.fit must take sample_weight: weights and folds reach every step.")
+        outcome = self.call("fit", *(X, y)[: 1 + supervised], **({} if weights is None else {"sample_weight": weights}))
         if not (isinstance(outcome, tuple) and len(outcome) == 2):
             raise InputError(f"{_name_of(self.model)}.fit must return (params, info). info may be None.")
         params, info = outcome
@@ -103,9 +97,7 @@ class Pipeline:
         steps = dict(self.steps)
         for key, value in options.items():
             places = (
-                [(name, key) for name in steps if steps[name].takes(key)]
-                if key == "n_classes"
-                else [self.locate(key)]
+                [(name, key) for name in steps if steps[name].takes(key)] if key == "n_classes" else [self.locate(key)]
             )
             for name, option in places:
                 steps[name] = Step(steps[name].model, {**steps[name].options, option: value})
@@ -118,9 +110,7 @@ class Pipeline:
         if not owners:
             raise InputError(f"No step takes the option {key!r}. The steps are {', '.join(self.steps)}.")
         if len(owners) > 1:
-            raise InputError(
-                f"Several steps take {key!r}. Write {' or '.join(f'{name}__{key}' for name in owners)}."
-            )
+            raise InputError(f"Several steps take {key!r}. Write {' or '.join(f'{name}__{key}' for name in owners)}.")
         return owners[0], option
 
     @property
@@ -130,24 +120,16 @@ class Pipeline:
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
         leaves = [{k: v for k, v in part.options.items() if is_traced(k, v)} for part in self.steps.values()]
-        fixed = (
-            tuple((k, v) for k, v in part.options.items() if not is_traced(k, v))
-            for part in self.steps.values()
-        )
+        fixed = (tuple((k, v) for k, v in part.options.items() if not is_traced(k, v)) for part in self.steps.values())
         return leaves, tuple(zip(self.steps, (_Same(part.model) for part in self.steps.values()), fixed))
 
     @classmethod
     def tree_unflatten(cls, fixed: Any, leaves: Any) -> "Pipeline":
         return cls(
-            {
-                name: Step(model.value, dict(options) | more)
-                for (name, model, options), more in zip(fixed, leaves)
-            }
+            {name: Step(model.value, dict(options) | more) for (name, model, options), more in zip(fixed, leaves)}
         )
 
-    def _fit(
-        self, X: Data, y: Data, weights: Data, fitted: Mapping[str, Any], counts: Mapping[str, Any]
-    ) -> Any:
+    def _fit(self, X: Data, y: Data, weights: Data, fitted: Mapping[str, Any], counts: Mapping[str, Any]) -> Any:
         """`fitted` holds the (params, info) of steps that are done, and `counts` the components to keep."""
         params, infos = {}, []
         for name, part in self.steps.items():
@@ -161,9 +143,7 @@ class Pipeline:
 
     def _apply(self, verb: str, params: Mapping[str, Any], X: Data, *more: Any, **keywords: Any) -> jax.Array:
         if not isinstance(params, Mapping) or params.keys() != self.steps.keys():
-            raise InputError(
-                f"params must be the dict from this pipeline's fit, with keys {list(self.steps)}."
-            )
+            raise InputError(f"params must be the dict from this pipeline's fit, with keys {list(self.steps)}.")
         *names, last = self.steps
         for name in names:
             X = self.steps[name].call("transform", params[name], X)
@@ -215,15 +195,13 @@ def chain(*steps: Any, **named: Any) -> Pipeline:
 
 def bind(
     model: Any, X: Data, y: Data | None, sample_weight: Data | None, options: Mapping[str, Any]
-) -> tuple[Pipeline, tuple]:
+) -> tuple[Pipeline, tuple[Any, Any, Any]]:
     """Any model as a pipeline that can be compiled whole, with its converted (X, y, sample_weight)."""
     found = chain(model).with_options(**options)
     data = _inputs.matrix(X)
     weights = _inputs.weights(sample_weight, data)
     targets = None if y is None else _inputs.targets(y, "y", len(data), data.dtype, keep_spread=True)
-    if targets is not None and any(
-        s.takes("n_classes") and "n_classes" not in s.options for s in found.steps.values()
-    ):
+    if targets is not None and any(s.takes("n_classes") and "n_classes" not in s.options for s in found.steps.values()):
         found = found.with_options(n_classes=_inputs.class_count(None, targets.ravel(), weights))
     return found, (data, targets, weights)
 
@@ -253,9 +231,7 @@ def _signature(function: Callable[..., Any]) -> tuple[int, set[str]]:
     """How many data arguments a function takes, and the names of its options."""
     parameters = inspect.signature(function).parameters.values()
     data = [
-        p.name
-        for p in parameters
-        if p.kind <= p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name in "yY")
+        p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name in "yY")
     ]
     return len(data), {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters} - set(data)
 

@@ -34,9 +34,7 @@ def coefficient_path(
     lines = ax.plot(x, w[:, order[:_MOST_NAMED]])
     ax.axhline(0, **_GUIDE)
     ax.set_xscale("log" if (x > 0).all() else "linear")
-    return _legend(
-        ax, lines, [names[j] for j in order[:_MOST_NAMED]], loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    return _legend(ax, lines, [names[j] for j in order[:_MOST_NAMED]], loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def validation_curve(validation: Validation, *, along: str | None = None, ax: Axes | None = None) -> Axes:
@@ -48,20 +46,15 @@ def validation_curve(validation: Validation, *, along: str | None = None, ax: Ax
     along = _inputs.choice(along or next(reversed(grid), None), "along", list(grid))
     values, others = grid[along], [key for key in grid if key != along]
     mean, error = (
-        np.moveaxis(np.asarray(a), list(grid).index(along), -1)
-        for a in (validation.mean, validation.standard_error)
+        np.moveaxis(np.asarray(a), list(grid).index(along), -1) for a in (validation.mean, validation.standard_error)
     )
     numeric = not isinstance(values, tuple) and values.ndim == 1
     x = np.asarray(values) if numeric else np.arange(len(values))
-    ax = _axes(
-        ax, along, f"held-out score ({'higher' if validation.higher_is_better else 'lower'} is better)"
-    )
+    ax = _axes(ax, along, f"held-out score ({'higher' if validation.higher_is_better else 'lower'} is better)")
     lines, texts, order = [], [], np.argsort(x)
     for place in np.ndindex(mean.shape[:-1]):
         lines += ax.plot(x[order], mean[place][order], marker="o", markersize=3)
-        ax.fill_between(
-            x[order], (mean - error)[place][order], (mean + error)[place][order], alpha=0.15, linewidth=0
-        )
+        ax.fill_between(x[order], (mean - error)[place][order], (mean + error)[place][order], alpha=0.15, linewidth=0)
         texts.append(", ".join(f"{key} = {_text(grid[key][i])}" for key, i in zip(others, place)))
     if not numeric:
         ax.set_xticks(x, [_text(value) for value in values], parse_math=False)
@@ -72,9 +65,7 @@ def validation_curve(validation: Validation, *, along: str | None = None, ax: Ax
     return _legend(ax, lines, texts) if others else ax
 
 
-def roc(
-    y: Data, scores: Data, *, label: str = "", sample_weight: Data | None = None, ax: Axes | None = None
-) -> Axes:
+def roc(y: Data, scores: Data, *, label: str = "", sample_weight: Data | None = None, ax: Axes | None = None) -> Axes:
     """The ROC curve of `scores` (n,) for labels y (n,), with its area in the legend."""
     false, true, _ = metrics.roc_curve(y, scores, sample_weight=sample_weight)
     ax = _axes(ax, "false-positive rate", "true-positive rate")
@@ -93,10 +84,7 @@ def precision_recall(
     ax.set_ylim(-0.05, 1.05)
     area = metrics.average_precision(y, scores, sample_weight=sample_weight)
     return _legend(
-        ax,
-        ax.plot(recall, precision, drawstyle="steps-post"),
-        [f"{label} (AP {area:.3f})".strip()],
-        loc="lower left",
+        ax, ax.plot(recall, precision, drawstyle="steps-post"), [f"{label} (AP {area:.3f})".strip()], loc="lower left"
     )
 
 
@@ -109,14 +97,10 @@ def threshold_curve(
     ax: Axes | None = None,
 ) -> Axes:
     """A metric of labels against the threshold on `scores` (n,), for labels y (n,), with the best one marked."""
-    thresholds, values = map(
-        np.asarray, metrics.threshold_curve(y, scores, metric=metric, sample_weight=sample_weight)
-    )
+    thresholds, values = map(np.asarray, metrics.threshold_curve(y, scores, metric=metric, sample_weight=sample_weight))
     ax, best = _axes(ax, "threshold", "score"), values.argmax()
     lines = ax.plot(thresholds, values, drawstyle="steps-mid", marker="o", markevery=[best])
-    return _legend(
-        ax, lines, [f"{metric.__name__}: {values[best]:.3f} at {thresholds[best]:.3g}"], loc="lower center"
-    )
+    return _legend(ax, lines, [f"{metric.__name__}: {values[best]:.3f} at {thresholds[best]:.3g}"], loc="lower center")
 
 
 def calibration(
@@ -132,8 +116,7 @@ def calibration(
     brier = metrics.brier_score(y, probabilities, sample_weight=sample_weight)
     p = np.asarray(_inputs.vector(probabilities, "probabilities"))
     truth, weights = (
-        np.asarray(_inputs.vector(v, "y"))
-        for v in (y, np.ones(len(p)) if sample_weight is None else sample_weight)
+        np.asarray(_inputs.vector(v, "y")) for v in (y, np.ones(len(p)) if sample_weight is None else sample_weight)
     )
     p, truth, weights = p[weights > 0], truth[weights > 0], weights[weights > 0]
     cuts = np.linspace(0, 1, _inputs.count(bins, "bins") + 1)[1:-1]
@@ -143,9 +126,7 @@ def calibration(
     ax = _axes(ax, "predicted probability", "observed share")
     ax.plot([0, 1], [0, 1], **_GUIDE)
     means = [np.bincount(member, weights * values) / np.bincount(member, weights) for values in (p, truth)]
-    return _legend(
-        ax, ax.plot(*means, marker="o"), [f"{label} (Brier score {brier:.3f})".strip()], loc="upper left"
-    )
+    return _legend(ax, ax.plot(*means, marker="o"), [f"{label} (Brier score {brier:.3f})".strip()], loc="upper left")
 
 
 def odds_ratios(summary: Summary, *, ax: Axes | None = None) -> Axes:
@@ -162,8 +143,7 @@ def odds_ratios(summary: Summary, *, ax: Axes | None = None) -> Axes:
     narrow = np.ptp(np.log10(ax.get_xlim())) < 1
     ax.xaxis.set_minor_formatter(StrMethodFormatter("{x:g}") if narrow else NullFormatter())
     texts = [
-        ": ".join(row[key] for key in ("class", "term") if key in row)
-        + " (unidentified)" * bool(np.isnan(row["z"]))
+        ": ".join(row[key] for key in ("class", "term") if key in row) + " (unidentified)" * bool(np.isnan(row["z"]))
         for row in rows
     ]
     ax.set_yticks(places, texts, parse_math=False)
@@ -180,9 +160,7 @@ def scree(params: Params, *, ax: Axes | None = None) -> Axes:
     return _legend(ax, handles, ["each", "total"], loc="center right")
 
 
-def scores(
-    Z: Data, y: Data | None = None, *, components: tuple[int, int] = (0, 1), ax: Axes | None = None
-) -> Axes:
+def scores(Z: Data, y: Data | None = None, *, components: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
     """Two columns of the scores Z (n, k) against each other, coloured by any labels y (n,)."""
     Z = np.asarray(_inputs.matrix(Z, "Z"))
     i, j = (_inputs.count(c, "components", low=0, high=Z.shape[1] - 1) for c in components)
@@ -195,11 +173,7 @@ def scores(
 
 
 def loadings(
-    params: Params,
-    *,
-    components: Sequence[int] = (0, 1),
-    names: Sequence[Any] | None = None,
-    ax: Axes | None = None,
+    params: Params, *, components: Sequence[int] = (0, 1), names: Sequence[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Some components of a PCA, or loadings of a PLS, (k, d), along the columns. Numeric `names` are positions."""
     rows = np.asarray(
@@ -219,21 +193,13 @@ def vip(params: Params, *, names: Sequence[Any] | None = None, ax: Axes | None =
     return ax
 
 
-def sources(
-    S: Data, *, time: Data | None = None, names: Sequence[Any] | None = None, ax: Axes | None = None
-) -> Axes:
+def sources(S: Data, *, time: Data | None = None, names: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
     """Signals S (n, k), such as ICA's sources, one above another, each scaled to its own range."""
     S = np.asarray(_inputs.matrix(S, "S"))
     x = np.arange(len(S)) if time is None else np.asarray(time)
-    ax, places, span = (
-        _axes(ax, "sample" if time is None else "time", ""),
-        -np.arange(S.shape[1]),
-        np.ptp(S, axis=0),
-    )
+    ax, places, span = (_axes(ax, "sample" if time is None else "time", ""), -np.arange(S.shape[1]), np.ptp(S, axis=0))
     ax.plot(x, 0.9 * (S - S.min(0) - span / 2) / np.where(span > 0, span, 1) + places, linewidth=0.8)
-    ax.set_yticks(
-        places, _names(range(1, S.shape[1] + 1) if names is None else names, S.shape[1]), parse_math=False
-    )
+    ax.set_yticks(places, _names(range(1, S.shape[1] + 1) if names is None else names, S.shape[1]), parse_math=False)
     return ax
 
 
@@ -247,9 +213,7 @@ def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 def _legend(ax: Axes, handles: Sequence[Any], texts: Sequence[str], **placing: Any) -> Axes:
     """Add entries to the legend. They are passed by hand, since matplotlib skips labels that begin with _."""
     old = ax.get_legend()
-    before = (
-        [] if old is None else list(zip(old.legend_handles, (text.get_text() for text in old.get_texts())))
-    )
+    before = [] if old is None else list(zip(old.legend_handles, (text.get_text() for text in old.get_texts())))
     handles, texts = zip(*before, *zip(handles, texts))
     legend = ax.legend(handles, [" "] * len(texts), frameon=False, fontsize="small", **placing)
     for entry, text in zip(legend.get_texts(), texts):

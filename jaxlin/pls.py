@@ -59,9 +59,7 @@ def init(
 ) -> Params:
     """Random weights (k, d) for X (n, d) and Y (n,) or (n, m), with the entries that follow from them."""
     data, static = _convert(X, Y, sample_weight, n_components, scale)
-    return _status.checked(
-        _init(*data, _reducer.key_or_default(key), **static), None, {"X": X, "Y": Y}, data[2]
-    )
+    return _status.checked(_init(*data, _reducer.key_or_default(key), **static), None, {"X": X, "Y": Y}, data[2])
 
 
 def loss(params: Params, X: Data, Y: Data, *, sample_weight: Data | None = None) -> jax.Array:
@@ -74,13 +72,7 @@ def loss(params: Params, X: Data, Y: Data, *, sample_weight: Data | None = None)
 
 
 def grad_step(
-    params: Params,
-    opt_state: OptState,
-    X: Data,
-    Y: Data,
-    *,
-    optimizer: Optimizer,
-    sample_weight: Data | None = None,
+    params: Params, opt_state: OptState, X: Data, Y: Data, *, optimizer: Optimizer, sample_weight: Data | None = None
 ) -> tuple[Params, OptState, jax.Array]:
     """One step of an optax optimizer on `loss`, for X (n, d) and Y (n,) or (n, m).
 
@@ -176,9 +168,7 @@ def cross_val_predict(
     return predicted, info
 
 
-def _convert(
-    X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale: bool
-) -> tuple[tuple, dict]:
+def _convert(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale: bool) -> tuple[tuple, dict]:
     data = _inputs.matrix(X)
     k = _inputs.count(n_components, "n_components", high=min(data.shape))
     arrays = (
@@ -191,9 +181,7 @@ def _convert(
 
 def _checked(params: Params) -> dict[str, Converted]:
     single = isinstance(params, Mapping) and jnp.ndim(params.get("b", 0)) == 0
-    return _inputs.params(
-        params, "pls", {n: a.replace("m", "") for n, a in _SHAPES.items()} if single else _SHAPES
-    )
+    return _inputs.params(params, "pls", {n: a.replace("m", "") for n, a in _SHAPES.items()} if single else _SHAPES)
 
 
 def _with_params(params: Params, X: Data, Y: Data, sample_weight: Data | None) -> tuple[Params, tuple]:
@@ -202,18 +190,13 @@ def _with_params(params: Params, X: Data, Y: Data, sample_weight: Data | None) -
     return params, (data, _inputs.targets(Y, "Y", len(data), data.dtype, trailing=params["b"].shape), weights)
 
 
-def _prepare(
-    X: jax.Array, Y: jax.Array, weights: jax.Array | None, scale: bool, params: Params | None = None
-) -> Any:
-    """The product with the covariance, the scalings of X and Y, and the status of the data."""
+def _prepare(X: jax.Array, Y: jax.Array, weights: jax.Array | None, scale: bool, full: bool = False) -> Any:
+    """The rows (share, X, Y), the scalings of X and Y, X's scatter, and the status of the data."""
     share, _, valid = _rows.shares(weights, X)
     Y = Y.reshape(len(Y), -1)
-    of_x, of_y = _moments.moments(share, X, full=False), _moments.moments(share, Y, full=False)
-    x, y = _covariation.scaling(of_x, scale), _covariation.scaling(of_y, scale)
-    if params is not None:
-        x, y = x.restated(params["scale"]), y.restated(params["y_scale"].reshape(-1))
+    of_x, of_y = _moments.moments(share, X, full), _moments.moments(share, Y)
     status = _reducer.screen(valid, of_x.frame, (~of_y.frame.finite, Status.BAD_VALUES))
-    return _covariation.through_rows(share, X, Y, x, y), x, y, status
+    return ((share, X, Y), _covariation.scaling(of_x, scale), _covariation.scaling(of_y, scale), of_x.scatter, status)
 
 
 def _describe(
@@ -242,14 +225,12 @@ def _describe(
 
 
 def _conclude(
-    product: Any, x: Scaling, y: Scaling, status: jax.Array, k: int, scale: bool, trailing: tuple
-) -> Any:
-    found = _covariation.extract(product, x, len(y.unit), k)
+    found: Components, x: Scaling, y: Scaling, status: jax.Array, scale: bool, trailing: tuple
+) -> tuple[Params, Info]:
     signs = _moments.signs(found.weights)
-    params, value = _describe(
-        Components(*(rows * signs for rows in found[:4]), found.variance), x, y, scale, trailing
-    )
-    return _status.finish(params, status, k, value)
+    signed = Components._make([*(rows * signs for rows in found[:4]), found.variance])
+    params, value = _describe(signed, x, y, scale, trailing)
+    return _status.finish(params, status, len(signs), value)
 
 
 @compiled
@@ -260,33 +241,31 @@ def _regress(params: Params) -> Params:
 
 
 @compiled
-def _fit(
-    X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale: bool
-) -> tuple[Params, Info]:
-    return _conclude(*_prepare(X, Y, weights, scale), k, scale, Y.shape[1:])
+def _fit(X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale: bool) -> tuple[Params, Info]:
+    rows, x, y, scatter, status = _prepare(X, Y, weights, scale, _covariation.wants_covariance(len(X), X.shape[1], k))
+    return _conclude(_covariation.strongest_components(k, *rows, x, y, scatter), x, y, status, scale, Y.shape[1:])
 
 
 @compiled
 def _init(X: jax.Array, Y: jax.Array, weights: jax.Array | None, key: Any, *, k: int, scale: bool) -> Any:
-    product, x, y, status = _prepare(X, Y, weights, scale)
+    (share, X, targets), x, y, _, status = _prepare(X, Y, weights, scale)
+    product = _covariation.through_rows(share, X, targets, x, y)
     found = _covariation.extract(product, x, len(y.unit), k, _reducer.normal(key, (k, X.shape[1]), X.dtype))
     return _status.poison(_describe(found, x, y, scale, Y.shape[1:])[0], status == Status.OK), status
 
 
-def _follow(
-    params: Params, X: jax.Array, Y: jax.Array, weights: Any
-) -> tuple[Params, tuple[jax.Array, jax.Array]]:
+def _follow(params: Params, X: jax.Array, Y: jax.Array, weights: Any) -> tuple[Params, tuple[jax.Array, jax.Array]]:
     """Everything that follows from the weights and the scales in `params`: params, the loss and a status."""
-    product, x, y, status = _prepare(X, Y, weights, True, jax.lax.stop_gradient(params))
+    (share, X, targets), x, y, _, status = _prepare(X, Y, weights, True)
+    x, y = (s.restated(jax.lax.stop_gradient(params[key]).ravel()) for s, key in [(x, "scale"), (y, "y_scale")])
+    product = _covariation.through_rows(share, X, targets, x, y)
     found = _covariation.extract(product, x, len(y.unit), len(params["weights"]), params["weights"])
     fresh, value = _describe(found, x, y, True, Y.shape[1:])
     return fresh, _status.judge(_status.poison(value, jnp.isfinite(params["weights"]).all()), status)
 
 
 @compiled
-def _loss(
-    params: Params, X: jax.Array, Y: jax.Array, weights: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
+def _loss(params: Params, X: jax.Array, Y: jax.Array, weights: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     return _follow(params, X, Y, weights)[1]
 
 
@@ -294,9 +273,7 @@ def _loss(
 def _grad_step(
     params: Params, opt_state: OptState, X: jax.Array, Y: jax.Array, weights: Any, *, optimizer: Optimizer
 ) -> Any:
-    moved, opt_state, value, _ = _loop.descend(
-        lambda p: _loss(p, X, Y, weights)[0], params, opt_state, optimizer
-    )
+    moved, opt_state, value, _ = _loop.descend(lambda p: _loss(p, X, Y, weights)[0], params, opt_state, optimizer)
     params, (_, status) = _follow(params | {"weights": moved["weights"]}, X, Y, weights)
     return (_status.poison(params, status == Status.OK), opt_state, value), status
 
@@ -324,14 +301,7 @@ def _vip(params: Params) -> tuple[jax.Array, jax.Array]:
 
 @compiled
 def _cross_val_predict(
-    X: jax.Array,
-    Y: jax.Array,
-    weights: jax.Array | None,
-    members: jax.Array,
-    places: jax.Array,
-    *,
-    k: int,
-    scale: bool,
+    X: jax.Array, Y: jax.Array, weights: jax.Array | None, members: jax.Array, places: jax.Array, *, k: int, scale: bool
 ) -> tuple[jax.Array, Info]:
     share, _, valid = _rows.shares(weights, X)
     targets = Y.reshape(len(Y), -1)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxlin import _inputs, _status, pls
 from jaxlin._compile import compiled, compiled_rowwise
-from jaxlin._glm.problem import pose
+from jaxlin._glm.problem import Arrays, pose
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Params
 from jaxlin.pls import transform, truncate
@@ -50,10 +50,8 @@ def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax
 
 
 @compiled
-def _fit(
-    X: jax.Array, y: jax.Array, weights: jax.Array | None, *, k: int, K: int, scale: bool
-) -> tuple[Params, Info]:
-    problem, classes, status = pose(X, y, weights, None, jnp.zeros((), X.dtype), None, K, False)
+def _fit(X: jax.Array, y: jax.Array, weights: jax.Array | None, *, k: int, K: int, scale: bool) -> tuple[Params, Info]:
+    problem, classes, status = pose(Arrays(X, y, weights, None, jnp.zeros((), X.dtype), None), K)
     Y = (problem.y[:, None] == jnp.arange(K, dtype=y.dtype)[None]).astype(X.dtype)
     params, info = pls._fit(X, Y, weights, k=k, scale=scale)
     status = _status.first_failure(

@@ -88,17 +88,7 @@ def fit(
     [0 1 2]
     """
     call = calls.convert(
-        "softmax",
-        start,
-        X,
-        y,
-        sample_weight,
-        class_weight,
-        l2,
-        l1,
-        fit_intercept,
-        n_classes=n_classes,
-        fitting=True,
+        "softmax", start, X, y, sample_weight, class_weight, l2, l1, fit_intercept, n_classes=n_classes, fitting=True
     )
     return call.fit(optimizer, tol, max_iter, allow_unconverged)
 

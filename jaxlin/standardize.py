@@ -32,7 +32,7 @@ def fit(X: Data, *, sample_weight: Data | None = None) -> tuple[Params, Info]:
     --------
     >>> from jaxlin import standardize
     >>> params, _ = standardize.fit([[1, 7], [5, 7]])
-    >>> standardize.transform(params, [[1, 7], [5, 7]]).tolist()
+    >>> standardize.transform(params, [[1, 7], [5, 7]]).round().tolist()
     [[-1.0, 0.0], [1.0, 0.0]]
     """
     data = _inputs.matrix(X)
@@ -61,7 +61,7 @@ def _apply(params: Params, X: Data, name: str, inverse: bool) -> jax.Array:
 @compiled
 def _fit(X: jax.Array, weights: jax.Array | None) -> tuple[Params, Info]:
     share, _, valid = _rows.shares(weights, X)
-    found = _moments.moments(share, X, full=False)
+    found = _moments.moments(share, X)
     status = _status.first_failure((~valid, Status.BAD_WEIGHTS), (~found.frame.finite, Status.BAD_VALUES))
     return _status.finish({"mean": found.mean, "scale": found.scale}, status, 0, jnp.zeros((), X.dtype))
 

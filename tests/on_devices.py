@@ -28,14 +28,9 @@ def data(n):
 
 def assert_little_crosses(program):
     """No collective moves an array with anything like a row count among its sizes."""
-    moved = re.findall(
-        r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute)[\w-]*\(", program.as_text()
-    )
+    moved = re.findall(r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute)[\w-]*\(", program.as_text())
     sizes = [
-        int(size)
-        for shapes in moved
-        for shape in re.findall(r"\[([\d,]+)\]", shapes)
-        for size in shape.split(",")
+        int(size) for shapes in moved for shape in re.findall(r"\[([\d,]+)\]", shapes) for size in shape.split(",")
     ]
     assert moved and max(sizes) <= 16, moved
 
@@ -53,10 +48,7 @@ def devices(kind):
         for verb in {"transform", "predict", "predict_proba"} & set(dir(model)):
             found = getattr(model, verb)(params, sharded[0])
             assert found.sharding.spec[0] == "rows"
-            assert (
-                np.isclose(np.asarray(found), getattr(model, verb)(expected, arrays[0]), 1e-2, 1e-2).mean()
-                > 0.999
-            )
+            assert np.isclose(np.asarray(found), getattr(model, verb)(expected, arrays[0]), 1e-2, 1e-2).mean() > 0.999
     grid = np.float32([0, 1, 1e3, 1e5])
     swept, _ = jax.vmap(lambda l2: logistic.fit(*arrays[:2], l2=l2, sample_weight=arrays[2]))(
         jax.device_put(grid, rows)

@@ -1,5 +1,7 @@
 """Data and independent answers that several test files share."""
 
+import contextlib
+
 import jax
 import numpy as np
 from numpy.testing import assert_allclose
@@ -25,16 +27,10 @@ def mixed(n=200, d=4, seed=0):
 
 def reference_fit(X, y, l2=0.0, sample_weight=None, **options):
     """scikit-learn's Newton solver, run to the end in float64, as params."""
-    model = LogisticRegression(
-        C=1 / l2 if l2 else np.inf, solver="newton-cholesky", tol=1e-12, max_iter=500, **options
-    )
+    model = LogisticRegression(C=1 / l2 if l2 else np.inf, solver="newton-cholesky", tol=1e-12, max_iter=500, **options)
     model.fit(np.asarray(X, float), y, sample_weight=sample_weight)
     w, b = model.coef_.T, model.intercept_
-    return (
-        {"w": w[:, 0], "b": b[0]}
-        if w.shape[1] == 1
-        else {"w": w - w.mean(1, keepdims=True), "b": b - b.mean()}
-    )
+    return {"w": w[:, 0], "b": b[0]} if w.shape[1] == 1 else {"w": w - w.mean(1, keepdims=True), "b": b - b.mean()}
 
 
 def objective(params, X, y, l2=0.0, l1=0.0):
@@ -42,9 +38,7 @@ def objective(params, X, y, l2=0.0, l1=0.0):
     w = np.asarray(params["w"], float)
     z = X @ w + np.asarray(params["b"], float)
     z = np.c_[0 * z, z] if z.ndim == 1 else z
-    return (
-        (logsumexp(z, 1) - z[np.arange(len(y)), y]).sum() + np.sum(l2 * w**2) / 2 + np.sum(l1 * abs(w))
-    ) / len(y)
+    return ((logsumexp(z, 1) - z[np.arange(len(y)), y]).sum() + np.sum(l2 * w**2) / 2 + np.sum(l1 * abs(w))) / len(y)
 
 
 def assert_same(found, expected, tol):
@@ -52,9 +46,22 @@ def assert_same(found, expected, tol):
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for (path, a), b in zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected)):
         assert np.shape(a) == np.shape(b), path
-        assert_allclose(
-            a, b, rtol=0, atol=tol * max(np.abs(b).max(), 0.1), equal_nan=False, err_msg=str(path)
-        )
+        assert_allclose(a, b, rtol=0, atol=tol * max(np.abs(b).max(), 0.1), equal_nan=False, err_msg=str(path))
+
+
+@contextlib.contextmanager
+def no_compiling():
+    events = []
+
+    def listen(event, duration, **details):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not [event for event in events if "backend_compile" in event or "mlir" in event]
 
 
 def by_precision(dtype, single, double):

@@ -35,9 +35,7 @@ def assert_stationary(params, X, y, l2=0.0, l1=0.0, tol=1e-3):
     assert (abs(residual.sum(0)) <= tol * abs(residual).sum()).all()
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "K"), [(200, 4, 2), (200, 4, 3), (40_000, 40, 2), (3000, 300, 2), (3000, 30, 4)]
-)
+@pytest.mark.parametrize(("n", "d", "K"), [(200, 4, 2), (200, 4, 3), (40_000, 40, 2), (3000, 300, 2), (3000, 30, 4)])
 def test_equals_scikit_learn_with_and_without_a_penalty(n, d, K, dtype):
     X, y = labelled(n, d, K)
     for l2 in (0.0, 3.0):
@@ -116,9 +114,7 @@ def test_a_class_that_one_column_splits_off_is_separation():
 def test_class_weights_and_no_intercept():
     X, y = labelled(K=3)
     for ours, theirs in [("balanced", "balanced"), ({1: 4.0}, {0: 1, 1: 4.0, 2: 1})]:
-        assert_same(
-            softmax.fit(X, y, l2=1, class_weight=ours)[0], reference_fit(X, y, 1, class_weight=theirs), 1e-3
-        )
+        assert_same(softmax.fit(X, y, l2=1, class_weight=ours)[0], reference_fit(X, y, 1, class_weight=theirs), 1e-3)
     X, y = labelled()
     params, _ = logistic.fit(np.c_[X + 2, np.ones(200)], y, l2=1, fit_intercept=False)
     assert_same(params, reference_fit(np.c_[X + 2, np.ones(200)], y, 1, fit_intercept=False), 1e-3)
@@ -130,18 +126,12 @@ def test_warm_starts_near_and_far():
     params, cold = logistic.fit(X, y, l2=1.0)
     assert logistic.fit(X, y, l2=1.0, start=params)[1].n_iter < cold.n_iter
     for factor in (-30, 300):
-        assert_same(
-            logistic.fit(X, y, l2=1.0, start=jax.tree.map(lambda p, f=factor: p * f, params))[0], params, 1e-3
-        )
+        assert_same(logistic.fit(X, y, l2=1.0, start=jax.tree.map(lambda p, f=factor: p * f, params))[0], params, 1e-3)
 
 
 def test_a_large_sweep_equals_single_fits_in_memory_that_follows_the_lanes():
     (X, y), grid = labelled(40_000, 40), np.float32([0, 1, -1, 1e4] * 8)
-    sweep = (
-        jax.jit(jax.vmap(lambda X, y, l2: logistic.fit(X, y, l2=l2), (None, None, 0)))
-        .lower(X, y, grid)
-        .compile()
-    )
+    sweep = jax.jit(jax.vmap(lambda X, y, l2: logistic.fit(X, y, l2=l2), (None, None, 0))).lower(X, y, grid).compile()
     params, info = sweep(X, y, grid)
     assert_array_equal(info.status[:4], [0, 0, Status.BAD_OPTION, 0])
     assert_same({k: v[3] for k, v in params.items()}, reference_fit(X, y, 1e4), 1e-3)
@@ -210,11 +200,7 @@ def test_firth_adds_a_half_to_each_cell_and_is_finite_under_separation(dtype):
 
     def penalised(theta):
         z = design @ theta
-        return (
-            np.logaddexp(0, z).sum()
-            - y @ z
-            - np.linalg.slogdet(design.T * expit(z) * expit(-z) @ design)[1] / 2
-        )
+        return np.logaddexp(0, z).sum() - y @ z - np.linalg.slogdet(design.T * expit(z) * expit(-z) @ design)[1] / 2
 
     params, info = logistic.fit(np.c_[X, X[:, 1]], y, firth=True)
     found = [params["w"][0], params["w"][1] + params["w"][2], params["b"]]

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same, by_precision, labelled, mixed
+from support import assert_same, by_precision, labelled, mixed, no_compiling
 
 import jaxlin
 from jaxlin import Status, ica, logistic, pca, pls, plsda, softmax, standardize
@@ -83,7 +83,7 @@ def test_float32_stays_float32_under_x64_and_strict_promotion(model):
 def test_new_numbers_and_containers_do_not_retrace(model):
     targets, options = MODELS[model]
     fit(model)
-    with jax.no_tracing():
+    with no_compiling():
         for number, table in [
             (2, X.tolist()),
             (3.0, np.asfortranarray(X)),
@@ -169,9 +169,7 @@ def test_derivatives_of_fit_match_finite_differences(model, rng):
 
     direction = jax.tree.map(lambda a: rng.standard_normal(np.shape(a)), arguments)
     with jax.enable_x64(True):
-        up, down = (
-            summary(jax.tree.map(lambda a, d, h=h: a + h * d, arguments, direction)) for h in (1e-5, -1e-5)
-        )
+        up, down = (summary(jax.tree.map(lambda a, d, h=h: a + h * d, arguments, direction)) for h in (1e-5, -1e-5))
         grad = jax.grad(summary)(arguments)
         found = sum(np.vdot(grad[k], direction[k]) for k in arguments)
         assert_allclose(found, (up - down) / 2e-5, rtol=1e-4)
@@ -198,8 +196,6 @@ def test_every_status_is_reachable():
     }
     assert set(failures) == set(Status) - {Status.OK}
     for status, call in failures.items():
-        with pytest.raises(
-            jaxlin.InputError if status < Status.SEPARATION else jaxlin.ConvergenceError
-        ) as caught:
+        with pytest.raises(jaxlin.InputError if status < Status.SEPARATION else jaxlin.ConvergenceError) as caught:
             call()
         assert status == Status.BAD_VALUES or jaxlin._status.explain(status) in str(caught.value)

@@ -73,13 +73,8 @@ def test_restarts_on_digits_all_end_in_minima():
 def test_a_start_on_a_saddle_is_left():
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 15)] * 2), -1).reshape(-1, 2)
     white = jaxlin._rotation.White(np.full(225, 1 / 225, np.float32), np.float32(grid / grid.std(0)))
-    task, diagonal = (
-        jaxlin._rotation.Task(None, ~np.eye(2, dtype=bool)),
-        np.float32([[1, 1], [-1, 1]]) / 2**0.5,
-    )
-    W, _, _, minimum = jax.jit(jaxlin._rotation.optimise, static_argnums=0)(
-        "logcosh", white, diagonal, task, 1e-4, 100
-    )
+    task, diagonal = (jaxlin._rotation.Task(None, ~np.eye(2, dtype=bool)), np.float32([[1, 1], [-1, 1]]) / 2**0.5)
+    W, _, _, minimum = jax.jit(jaxlin._rotation.optimise, static_argnums=0)("logcosh", white, diagonal, task, 1e-4, 100)
     assert minimum and abs(W).max() > 0.9999
 
 

@@ -25,14 +25,7 @@ def test_logistic_equals_statsmodels_on_repeated_rows(kind, cov_type, dtype):
     found = inference.wald(
         logistic.fit(X, Y, sample_weight=weights)[0], X, Y, sample_weight=weights, kind=kind, level=0.9
     )
-    expected = (
-        peer.params,
-        peer.bse,
-        peer.tvalues,
-        peer.pvalues,
-        np.exp(peer.params),
-        *np.exp(peer.conf_int(0.1)).T,
-    )
+    expected = (peer.params, peer.bse, peer.tvalues, peer.pvalues, np.exp(peer.params), *np.exp(peer.conf_int(0.1)).T)
     assert_allclose([flat(table) for table in found[:7]], expected, rtol=by_precision(dtype, 2e-3, 1e-6))
     assert_allclose(found[7:], [-2 * peer.llf, -2 * peer.llnull, peer.aic, len(rows)], rtol=1e-5)
 
@@ -78,13 +71,7 @@ def test_the_summary_is_aligned_and_names_stay_text():
     table = X.set_axis(["{price} $", "two\nlines", "%s"], axis=1)
     summary = inference.summary(logistic.fit(table, Y)[0], table, Y)
     lines = str(summary).splitlines()[:5]
-    assert [line.split("  ")[0] for line in lines] == [
-        "term",
-        "(intercept)",
-        "{price} $",
-        "two\\nlines",
-        "%s",
-    ]
+    assert [line.split("  ")[0] for line in lines] == ["term", "(intercept)", "{price} $", "two\\nlines", "%s"]
     assert len(set(map(len, lines))) == 1
     assert_allclose(pd.DataFrame(summary.rows).odds_ratio[1], np.exp(2.826113), rtol=1e-3)
 

@@ -28,9 +28,7 @@ def test_close_distributions_keep_their_digits():
     assert_allclose(information.kl_divergence([1025, 1023], [1, 1]), entropy([1025, 1023], [1, 1]), rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "measure", [information.cross_entropy, information.kl_divergence, information.js_divergence]
-)
+@pytest.mark.parametrize("measure", [information.cross_entropy, information.kl_divergence, information.js_divergence])
 def test_gradients_are_finite_at_zeros_and_right_elsewhere(measure):
     assert np.isfinite(jax.grad(measure, (0, 1))(np.float32([0, 0, 1, 2]), np.float32([0, 1, 1, 1]))).all()
     with jax.enable_x64(True):
@@ -53,9 +51,7 @@ def test_mutual_information_of_tables_and_labels(dtype, rng):
 
 def test_the_binned_estimate_nears_the_gaussian_value(rng):
     x, noise = rng.standard_normal((2, 50_000))
-    assert_allclose(
-        information.binned_mutual_information(x, 0.6 * x + 0.8 * noise, bins=32), -np.log(0.8), atol=0.01
-    )
+    assert_allclose(information.binned_mutual_information(x, 0.6 * x + 0.8 * noise, bins=32), -np.log(0.8), atol=0.01)
     assert information.binned_mutual_information(x, noise, bins=32) < 0.015
 
 

@@ -24,11 +24,7 @@ CASES = [
     (metrics.specificity, partial(peer.recall_score, pos_label=0), Y, LABELS),
     (metrics.f1, peer.f1_score, Y, LABELS),
     (partial(metrics.f1, average="macro"), partial(peer.f1_score, average="macro"), *MANY),
-    (
-        partial(metrics.precision, average="weighted"),
-        partial(peer.precision_score, average="weighted"),
-        *MANY,
-    ),
+    (partial(metrics.precision, average="weighted"), partial(peer.precision_score, average="weighted"), *MANY),
     (partial(metrics.confusion_matrix, n_classes=4), peer.confusion_matrix, *MANY),
     (metrics.log_loss, peer.log_loss, Y, SCORES),
     (metrics.log_loss, peer.log_loss, MANY[0], PROBABILITIES),
@@ -55,9 +51,7 @@ def test_equals_scikit_learn_and_a_failed_prediction_is_nan(ours, theirs, y, pre
 def test_curves_equal_scikit_learn(dtype):
     expected = peer.roc_curve(Y, SCORES, sample_weight=WEIGHTS, drop_intermediate=False)
     assert_allclose(metrics.roc_curve(Y, SCORES, sample_weight=WEIGHTS), expected, atol=1e-6)
-    for found, expected in zip(
-        metrics.precision_recall_curve(Y, SCORES), peer.precision_recall_curve(Y, SCORES)
-    ):
+    for found, expected in zip(metrics.precision_recall_curve(Y, SCORES), peer.precision_recall_curve(Y, SCORES)):
         assert_allclose(found, expected, atol=1e-6)
     false, true, _ = jax.jit(metrics.roc_curve)(Y, SCORES)
     assert len(false) == 101
@@ -69,8 +63,7 @@ def test_best_threshold_equals_trying_them_all(ours, theirs):
     threshold, value = metrics.best_threshold(Y, SCORES, metric=ours, sample_weight=WEIGHTS)
     options = {"zero_division": 0} if ours is metrics.precision else {}
     tried = [
-        theirs(Y, SCORES >= t, sample_weight=WEIGHTS, **options)
-        for t in [float(threshold), 2, *np.unique(SCORES)]
+        theirs(Y, t <= SCORES, sample_weight=WEIGHTS, **options) for t in [float(threshold), 2, *np.unique(SCORES)]
     ]
     assert_allclose([value, tried[0]], max(tried), atol=1e-6)
 
@@ -78,9 +71,7 @@ def test_best_threshold_equals_trying_them_all(ours, theirs):
 @pytest.mark.parametrize("costs", [(1, 5), (1, 0), (0, 1)])
 def test_best_threshold_for_costs(costs):
     threshold, value = jax.jit(lambda s: metrics.best_threshold(Y, s, costs=costs))(SCORES)
-    tried = [
-        np.mean((Y != (SCORES >= t)) * np.take(costs, Y)) for t in [float(threshold), 2, *np.unique(SCORES)]
-    ]
+    tried = [np.mean(((t <= SCORES) != Y) * np.take(costs, Y)) for t in [float(threshold), 2, *np.unique(SCORES)]]
     assert_allclose([value, tried[0]], min(tried), atol=1e-6)
 
 

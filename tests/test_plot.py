@@ -42,10 +42,6 @@ def test_plots_show_the_values():
     ax = plot.calibration([0, 0, 0, 1, 0, 1, 1, 1], [0.2] * 4 + [0.7] * 4, bins=2)
     assert_allclose(ax.lines[-1].get_xydata(), [[0.2, 0.25], [0.7, 0.75]], rtol=1e-6)
     assert_allclose(plot.scree({"explained_variance_ratio": [0.5, 0.25]}).lines[0].get_ydata(), [0.5, 0.75])
-    assert_allclose(
-        plot.threshold_curve(Y, X[:, 0]).lines[0].get_ydata().max(), metrics.best_threshold(Y, X[:, 0])[1]
-    )
+    assert_allclose(plot.threshold_curve(Y, X[:, 0]).lines[0].get_ydata().max(), metrics.best_threshold(Y, X[:, 0])[1])
     found = model_selection.cross_validate(logistic, X, Y, folds=np.arange(200) % 3, grid={"l2": [100, 1]})
-    assert_allclose(
-        plot.validation_curve(found).lines[0].get_xydata(), [[1, found.mean[1]], [100, found.mean[0]]]
-    )
+    assert_allclose(plot.validation_curve(found).lines[0].get_xydata(), [[1, found.mean[1]], [100, found.mean[0]]])

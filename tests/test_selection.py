@@ -24,15 +24,11 @@ PEER_GRID = {"logisticregression__C": 1 / GRID["l2"], "pca__n_components": GRID[
 
 
 def peer_pipeline(**options):
-    return make_pipeline(
-        StandardScaler(), PCA(**options), LogisticRegression(solver="newton-cholesky", tol=1e-10)
-    )
+    return make_pipeline(StandardScaler(), PCA(**options), LogisticRegression(solver="newton-cholesky", tol=1e-10))
 
 
 def peer_search(folds):
-    return peer.GridSearchCV(
-        peer_pipeline(), PEER_GRID, cv=peer.PredefinedSplit(folds), scoring="neg_log_loss"
-    )
+    return peer.GridSearchCV(peer_pipeline(), PEER_GRID, cv=peer.PredefinedSplit(folds), scoring="neg_log_loss")
 
 
 def test_a_pipeline_equals_scikit_learns():
@@ -55,28 +51,20 @@ def test_a_users_model_gets_labels_weights_and_options():
     found = model_selection.cross_validate(model, X, Y, folds=FOLDS, grid={"power": [1.0, 2.0]}, l2=1)
     params, _ = model.fit(X[FOLDS != 1], Y[FOLDS != 1], power=2.0, l2=1)
     assert_allclose(
-        found.scores[1, 1],
-        metrics.log_loss(Y[FOLDS == 1], model.predict_proba(params, X[FOLDS == 1])),
-        rtol=1e-3,
+        found.scores[1, 1], metrics.log_loss(Y[FOLDS == 1], model.predict_proba(params, X[FOLDS == 1])), rtol=1e-3
     )
 
 
 def test_unclear_pipelines_are_refused():
     for call, message in [
         (lambda: pipeline.step(pca, n_component=2), "no option 'n_component'"),
-        (
-            lambda: pipeline.chain(pca, pls).fit(X, Y, n_components=2),
-            "pca__n_components or pls__n_components",
-        ),
+        (lambda: pipeline.chain(pca, pls).fit(X, Y, n_components=2), "pca__n_components or pls__n_components"),
         (lambda: pipeline.chain(pca, pca), "Name them"),
         (lambda: pipeline.chain(pls, softmax), "plsda"),
         (lambda: pipeline.chain(logistic).fit(X), "needs y"),
         (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, grid={"C": [1]}), "'C'"),
         (lambda: model_selection.cross_validate(logistic, X, Y, folds=5), "kfold"),
-        (
-            lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, metric=lambda y, p: 0),
-            "Scorer",
-        ),
+        (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, metric=lambda y, p: 0), "Scorer"),
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()
@@ -90,9 +78,7 @@ def test_tune_equals_grid_search(dtype):
     assert choice["n_components"] == search.best_params_["pca__n_components"]
     assert_allclose(MODEL.predict_proba(params, X), search.predict_proba(X)[:, 1], atol=tol)
     candidate = peer_pipeline(n_components=3).set_params(logisticregression__C=0.1)
-    out_of_fold = peer.cross_val_predict(
-        candidate, X, Y, cv=peer.PredefinedSplit(FOLDS), method="predict_proba"
-    )
+    out_of_fold = peer.cross_val_predict(candidate, X, Y, cv=peer.PredefinedSplit(FOLDS), method="predict_proba")
     assert_allclose(found.predictions[1, 1], out_of_fold[:, 1], atol=tol)
 
 
@@ -118,9 +104,7 @@ def test_nesting_equals_a_search_inside_each_fold():
 
 def test_nothing_learned_from_a_held_out_row_reaches_its_fold():
     model = pipeline.chain(
-        standardize,
-        pipeline.step(pls, n_components=2),
-        pipeline.step(logistic, l2=1, class_weight="balanced"),
+        standardize, pipeline.step(pls, n_components=2), pipeline.step(logistic, l2=1, class_weight="balanced")
     )
     changed = (FOLDS == 0) & (np.arange(120) > 60)
     before, after = (
@@ -139,9 +123,7 @@ def test_a_failed_candidate_is_reported_and_never_chosen():
         )
     assert np.isnan(found.scores[0]).all() and model_selection.choose(found) == {"l2": 100}
     with pytest.raises(jaxlin.ConvergenceError, match="separable"):
-        model_selection.cross_validate(
-            logistic, X, y, folds=FOLDS, grid={"l2": [0, 0]}, metric=metrics.roc_auc
-        )
+        model_selection.cross_validate(logistic, X, y, folds=FOLDS, grid={"l2": [0, 0]}, metric=metrics.roc_auc)
 
 
 def test_the_one_standard_error_rule_and_a_static_axis():
@@ -150,11 +132,7 @@ def test_the_one_standard_error_rule_and_a_static_axis():
         pls, X, target, folds=FOLDS, grid={"n_components": [4, 2, 1], "scale": [True, False]}
     )
     expected = peer.cross_val_score(
-        PLSRegression(2, scale=False),
-        X,
-        target,
-        cv=peer.PredefinedSplit(FOLDS),
-        scoring="neg_root_mean_squared_error",
+        PLSRegression(2, scale=False), X, target, cv=peer.PredefinedSplit(FOLDS), scoring="neg_root_mean_squared_error"
     )
     assert_allclose(found.scores[1, 1], -expected, rtol=1e-4)
     mean, error = np.mean(found.scores, -1), np.std(found.scores, -1, ddof=1) / 2
@@ -168,10 +146,7 @@ def test_folds_are_balanced_and_keep_groups_together(seed):
     rng, key = np.random.default_rng(seed), jax.random.key(seed)
     y = rng.choice(["a", "b", "c"], 103, p=[0.6, 0.3, 0.1])
     folds = model_selection.stratified_kfold(y, 5, key=key)
-    assert (
-        all(np.ptp(np.bincount(folds[y == c], minlength=5)) <= 1 for c in "abc")
-        and np.ptp(np.bincount(folds)) <= 1
-    )
+    assert all(np.ptp(np.bincount(folds[y == c], minlength=5)) <= 1 for c in "abc") and np.ptp(np.bincount(folds)) <= 1
     assert_array_equal(folds, model_selection.stratified_kfold(y, 5, key=key))
     groups = rng.integers(0, 25, 103) * 2**40
     for folds in (

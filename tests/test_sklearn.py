@@ -24,9 +24,7 @@ X, Y = labelled(100, 4, 3)
 def test_passes_check_estimator(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
-    assert not [
-        (r["check_name"], r["exception"]) for r in results if r["status"] not in ("passed", "skipped")
-    ]
+    assert not [(r["check_name"], r["exception"]) for r in results if r["status"] not in ("passed", "skipped")]
 
 
 def assert_attributes(ours, theirs, names, tol=1e-6):
@@ -47,26 +45,18 @@ def test_logistic_regression_equals_the_original_in_float64(y):
 def test_reducers_equal_the_originals():
     ours, theirs = PCA(0.7, whiten=True).fit(X), decomposition.PCA(0.7, whiten=True).fit(X)
     assert_attributes(
-        ours,
-        theirs,
-        "mean_ components_ explained_variance_ explained_variance_ratio_ singular_values_ noise_variance_",
+        ours, theirs, "mean_ components_ explained_variance_ explained_variance_ratio_ singular_values_ noise_variance_"
     )
     assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-6)
     targets = np.c_[Y, X[:, 0] ** 2]
-    ours, theirs = (
-        PLSRegression().fit(X, targets),
-        cross_decomposition.PLSRegression(tol=1e-20).fit(X, targets),
-    )
+    ours, theirs = (PLSRegression().fit(X, targets), cross_decomposition.PLSRegression(tol=1e-20).fit(X, targets))
     assert_attributes(
         ours,
         theirs,
         "coef_ intercept_ x_weights_ x_loadings_ x_rotations_ x_scores_ y_weights_ y_loadings_ y_rotations_ y_scores_",
     )
     signals = mixed(100)[1]
-    ours, theirs = (
-        FastICA(random_state=0).fit(signals),
-        decomposition.FastICA(random_state=0, tol=1e-10).fit(signals),
-    )
+    ours, theirs = (FastICA(random_state=0).fit(signals), decomposition.FastICA(random_state=0, tol=1e-10).fit(signals))
     assert jaxlin.ica.amari_distance(ours.components_, theirs.mixing_) < 1e-3
 
 
@@ -89,12 +79,7 @@ def test_works_in_a_search_with_named_columns():
 
 @pytest.mark.parametrize(
     "estimator",
-    [
-        LogisticRegression(solver="liblinear"),
-        LogisticRegression(dual=True),
-        PCA("mle"),
-        FastICA(whiten=False),
-    ],
+    [LogisticRegression(solver="liblinear"), LogisticRegression(dual=True), PCA("mle"), FastICA(whiten=False)],
 )
 def test_unsupported_options_are_refused(estimator):
     with pytest.raises(ValueError, match="must be"):

@@ -36,17 +36,13 @@ def measure(fit, n, d):
 
 
 def main():
-    rows = [
-        (name, (fit, 100_000, 50), (fit, 1_000_000, 50), "rows, from 100000×50") for name, fit in FITS.items()
-    ]
+    rows = [(name, (fit, 100_000, 50), (fit, 1_000_000, 50), "rows, from 100000×50") for name, fit in FITS.items()]
     rows += [
         (name, (fit, 300, 4000), (fit, 300, 40_000), "columns, from 300×4000")
         for name, fit in FITS.items()
         if name != "ICA"
     ]
-    rows += [
-        ("logistic sweep", (sweep(16), 100_000, 50), (sweep(160), 100_000, 50), "lanes, from 16 on 100000×50")
-    ]
+    rows += [("logistic sweep", (sweep(16), 100_000, 50), (sweep(160), 100_000, 50), "lanes, from 16 on 100000×50")]
     print("| Fit | Ten times the | Time, ms | Working memory, MB | X, MB |\n" + "|---" * 5 + "|")
     for name, small, large, what in rows:
         print(

@@ -34,7 +34,4 @@ def main():
                 sum(converges(FastICA(k, random_state=seed).fit, X) for seed in STARTS),
                 sum(converges(picard, X.T, n_components=k, random_state=seed) for seed in STARTS),
             )
-            print(
-                f"| {name} | {k} | " + " | ".join(f"{count}/{len(STARTS)}" for count in counts) + " |",
-                flush=True,
-            )
+            print(f"| {name} | {k} | " + " | ".join(f"{count}/{len(STARTS)}" for count in counts) + " |", flush=True)

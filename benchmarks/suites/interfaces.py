@@ -19,7 +19,7 @@ SHAPES = [(900, 17), (70_000, 130)]
 
 
 def against(function, *arguments):
-    return lambda _: {function.__module__.partition(".")[0]: partial(function, *arguments)}
+    return lambda _: {getattr(function, "func", function).__module__.partition(".")[0]: partial(function, *arguments)}
 
 
 def cases(dtype):
@@ -37,11 +37,7 @@ def fits(X, y):
     yield "logistic from NumPy", partial(fit, X, y), peers
     yield "logistic from a data frame", partial(fit, frame, y), peers
     yield "logistic under jit", partial(jax.jit(fit), *jax.device_put((X, y))), peers
-    yield (
-        "PCA from a data frame",
-        partial(pca.fit, frame, n_components=5),
-        against(decomposition.PCA(5).fit, frame),
-    )
+    yield ("PCA from a data frame", partial(pca.fit, frame, n_components=5), against(decomposition.PCA(5).fit, frame))
     yield "standardize", partial(standardize.fit, X), against(preprocessing.StandardScaler().fit, X)
 
 
@@ -78,12 +74,7 @@ def applications(X, y):
             standardize.fit(head),
             preprocessing.StandardScaler().fit(head).transform,
         ),
-        (
-            "pca.transform",
-            pca.transform,
-            pca.fit(head, n_components=5),
-            decomposition.PCA(5).fit(head).transform,
-        ),
+        ("pca.transform", pca.transform, pca.fit(head, n_components=5), decomposition.PCA(5).fit(head).transform),
         (
             "ica.transform",
             ica.transform,
@@ -124,9 +115,4 @@ def measures(X, y):
         (information.entropy, partial(stats.entropy, axis=-1), (counts,)),
         (information.kl_divergence, partial(stats.entropy, axis=-1), (counts, counts[::-1].copy())),
     ]:
-        source = getattr(theirs, "func", theirs).__module__.partition(".")[0]
-        yield (
-            ours.__name__,
-            partial(ours, *arguments),
-            lambda _, job=partial(theirs, *arguments), name=source: {name: job},
-        )
+        yield ours.__name__, partial(ours, *arguments), against(theirs, *arguments)

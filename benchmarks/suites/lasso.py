@@ -16,12 +16,7 @@ def cases(dtype):
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated, informative=15)
             grid = np.asarray(logistic.l1_grid(X, y))
-            yield Case(
-                "lasso path",
-                describe(shape, correlated),
-                partial(path, X, y, grid),
-                partial(peers, X, y, grid),
-            )
+            yield Case("lasso path", describe(shape, correlated), partial(path, X, y, grid), partial(peers, X, y, grid))
 
 
 def path(X, y, grid):

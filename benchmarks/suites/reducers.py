@@ -16,27 +16,17 @@ def cases(dtype):
     for shape in [(569, 30), (200_000, 100), (20_000, 1000), (2000, 20_000)]:
         for correlated in (False, True):
             X = features(*shape, dtype, correlated)
-            yield Case(
-                "PCA",
-                describe(shape, correlated),
-                partial(pca.fit, X, n_components=10),
-                partial(pca_peers, X),
-            )
+            yield Case("PCA", describe(shape, correlated), partial(pca.fit, X, n_components=10), partial(pca_peers, X))
     for n, d in [(2500, 8), (200_000, 32), (30_000, 64)]:
         rng = np.random.default_rng(0)
         mixing = rng.standard_normal((d, d))
-        X = (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(
-            dtype
-        )
+        X = (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(dtype)
         yield Case("ICA", f"{n}×{d}", partial(ica.fit, X), partial(ica_peers, X, mixing))
     for shape in [(60, 401), (10_000, 500), (500, 5000), (100_000, 200)]:
         for correlated in (False, True):
             X, y = regression(*shape, dtype, correlated)
             yield Case(
-                "PLS",
-                describe(shape, correlated),
-                partial(pls.fit, X, y, n_components=10),
-                partial(pls_peers, X, y),
+                "PLS", describe(shape, correlated), partial(pls.fit, X, y, n_components=10), partial(pls_peers, X, y)
             )
 
 
@@ -56,17 +46,13 @@ def pca_peers(X, result):
             "scikit-learn covariance_eigh": PCA(10, svd_solver="covariance_eigh"),
             **exact,
         }
-    peers = calibrate(
-        {name: lambda _, m=model: partial(m.fit, X) for name, model in exact.items()}, accurate, [None]
-    )
+    peers = calibrate({name: lambda _, m=model: partial(m.fit, X) for name, model in exact.items()}, accurate, [None])
     return peers | calibrate({"scikit-learn randomized": randomized}, accurate, [1, 2, 4, 7])
 
 
 def ica_peers(X, mixing, result):
     def accurate(unmixing):
-        return ica.amari_distance(unmixing, mixing) <= 1.02 * ica.amari_distance(
-            result[0]["unmixing"], mixing
-        )
+        return ica.amari_distance(unmixing, mixing) <= 1.02 * ica.amari_distance(result[0]["unmixing"], mixing)
 
     def fastica(solver, tol):
         return FastICA(whiten_solver=solver, tol=tol, random_state=0).fit(X).components_

@@ -23,16 +23,10 @@ def cases(dtype):
     for shape in [(569, 30), (50_000, 100), (300, 3000)]:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated)
-            arguments = {
-                "folds": model_selection.stratified_kfold(y, 5),
-                "grid": {"l2": np.logspace(3, -2, 32)},
-            }
+            arguments = {"folds": model_selection.stratified_kfold(y, 5), "grid": {"l2": np.logspace(3, -2, 32)}}
             ours = partial(model_selection.tune, logistic, X, y, **arguments)
             yield Case(
-                "5 folds × 32 values of l2",
-                describe(shape, correlated),
-                ours,
-                partial(path_peers, X, y, **arguments),
+                "5 folds × 32 values of l2", describe(shape, correlated), ours, partial(path_peers, X, y, **arguments)
             )
     for *shape, count in [
         (60, 401, 10),
@@ -46,10 +40,7 @@ def cases(dtype):
         folds = np.arange(len(y)) % count
         ours = partial(pls.cross_val_predict, X, y, n_components=10, folds=folds)
         yield Case(
-            "PLS cross-validation",
-            f"{describe(shape, True)}, {count} folds",
-            ours,
-            partial(pls_peers, X, y, folds),
+            "PLS cross-validation", f"{describe(shape, True)}, {count} folds", ours, partial(pls_peers, X, y, folds)
         )
     model = pipeline.chain(standardize, pca, logistic)
     for shape in [(569, 30), (20_000, 100), (250, 750)]:
@@ -77,9 +68,7 @@ def path_peers(X, y, result, folds, grid):
 
     jobs = {f"LogisticRegressionCV {s}": partial(partial, scores, s) for s in SOLVERS[X.shape[1] > 2000 :]}
     best = np.nanargmin(result[2].mean)
-    return calibrate(
-        jobs, lambda found: np.isclose(found[best], result[2].mean[best], rtol=1e-3), [1e-4, 1e-5, 1e-6]
-    )
+    return calibrate(jobs, lambda found: np.isclose(found[best], result[2].mean[best], rtol=1e-3), [1e-4, 1e-5, 1e-6])
 
 
 def pls_peers(X, y, folds, result):
@@ -95,17 +84,13 @@ def pls_peers(X, y, folds, result):
         for j in (1, 2)
         for a in (2, 1)[: 1 + (folds.max() < 100)]
     }
-    return calibrate(
-        jobs, lambda found: np.allclose(found, result[0][-1][folds == 0], atol=1e-3 * y.std()), [None]
-    )
+    return calibrate(jobs, lambda found: np.allclose(found, result[0][-1][folds == 0], atol=1e-3 * y.std()), [None])
 
 
 def search_peers(X, y, result, folds, grid):
     def search(solver, n_jobs):
         model = make_pipeline(StandardScaler(), PCA(), LogisticRegression(solver=solver))
         values = {"pca__n_components": grid["n_components"], "logisticregression__C": 1 / grid["l2"]}
-        return GridSearchCV(
-            model, values, cv=PredefinedSplit(folds), scoring="neg_log_loss", n_jobs=n_jobs
-        ).fit(X, y)
+        return GridSearchCV(model, values, cv=PredefinedSplit(folds), scoring="neg_log_loss", n_jobs=n_jobs).fit(X, y)
 
     return {f"GridSearchCV, n_jobs={j}": partial(search, SOLVERS[0], j) for j in (1, 2)}

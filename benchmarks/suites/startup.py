@@ -9,7 +9,8 @@ from statistics import median
 
 from benchmarks.harness import seconds
 
-DATA = "import numpy as np; r = np.random.default_rng(0); X = r.laplace(size=(569, 30)); y = X[:, 0] + r.normal(size=569) > 0; "
+DATA = "import numpy as np; r = np.random.default_rng(0); X = r.laplace(size=(569, 30)); "
+DATA += "y = X[:, 0] + r.normal(size=569) > 0; "
 SCRIPTS = {
     "logistic": ("logistic.fit(X, y, l2=1.0)", "linear_model.LogisticRegression().fit(X, y)"),
     "softmax": (
@@ -24,9 +25,7 @@ SCRIPTS = {
 
 def run(package, call, **environment):
     code = f"{DATA}from {package} import {call.partition('.')[0]}; {call}"
-    return seconds(
-        partial(subprocess.run, [sys.executable, "-c", code], check=True, env=os.environ | environment)
-    )
+    return seconds(partial(subprocess.run, [sys.executable, "-c", code], check=True, env=os.environ | environment))
 
 
 def main():
@@ -35,9 +34,7 @@ def main():
         cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
         for name, (ours, theirs) in SCRIPTS.items():
             run("jaxlin", ours, **cache)
-            rounds = [
-                (run("sklearn", theirs), run("jaxlin", ours), run("jaxlin", ours, **cache)) for _ in range(3)
-            ]
+            rounds = [(run("sklearn", theirs), run("jaxlin", ours), run("jaxlin", ours, **cache)) for _ in range(3)]
             peer, cold, cached = map(median, zip(*rounds))
             print(
                 f"| {name} | {peer:.2f} | {cold:.2f} | {peer / cold:.2f} | {cached:.2f} | {peer / cached:.2f} |",

@@ -43,9 +43,7 @@ def standardised(X, weights):
 
 def is_separable(Z, y, K):
     design = np.c_[Z, np.ones(len(Z))]
-    margins = np.concatenate(
-        [((np.eye(K)[y] - np.eye(K)[k])[:, :, None] * design[:, None])[y != k] for k in range(K)]
-    )
+    margins = np.concatenate([((np.eye(K)[y] - np.eye(K)[k])[:, :, None] * design[:, None])[y != k] for k in range(K)])
     margins = np.unique(margins[:, 1:].reshape(len(margins), -1), axis=0)
     return -linprog(-margins.sum(0), -margins, np.zeros(len(margins)), bounds=(-1, 1)).fun > 1e-5
 
@@ -80,9 +78,7 @@ def judge_classifier(X, weights, logits, K, l2):
         ).ravel()
 
     w = np.asarray(params["w"], float).reshape(len(mean), -1)
-    theta = np.vstack(
-        [w * np.where(np.isinf(scale), 0, scale)[:, None], np.asarray(params["b"], float) + mean @ w]
-    )
+    theta = np.vstack([w * np.where(np.isinf(scale), 0, scale)[:, None], np.asarray(params["b"], float) + mean @ w])
     found = objective((theta / unit).ravel())[0]
     best = minimize(
         objective,
@@ -91,9 +87,7 @@ def judge_classifier(X, weights, logits, K, l2):
         method="L-BFGS-B",
         options={"ftol": 0, "gtol": 0, "maxiter": 300, "maxcor": 40},
     ).fun
-    return (
-        "right" if found - best <= 1e-5 * best + 1e-9 and (l2 or not is_separable(Z, labels, K)) else "wrong"
-    )
+    return "right" if found - best <= 1e-5 * best + 1e-9 and (l2 or not is_separable(Z, labels, K)) else "wrong"
 
 
 def judge_pca(X, weights, _):
@@ -118,9 +112,7 @@ def judge_ica(X, weights, _):
     except jaxlin.ConvergenceError:
         return "refused falsely"
     S = np.repeat(np.asarray(ica.transform(params, X), float), weights, axis=0)
-    cross = (
-        np.sign((np.logaddexp(S, -S) - np.log(2)).mean(0) - 0.3745672)[:, None] * (np.tanh(S).T @ S) / len(S)
-    )
+    cross = np.sign((np.logaddexp(S, -S) - np.log(2)).mean(0) - 0.3745672)[:, None] * (np.tanh(S).T @ S) / len(S)
     rank = np.linalg.matrix_rank(standardised(X, weights)[0], rtol=1e-10)
     sound = (
         S.shape[1] == rank
@@ -147,13 +139,8 @@ def main():
     for name, judge in JUDGES.items():
         for dtype in ("float32", "float64"):
             with jax.enable_x64(dtype == "float64"), warnings.catch_warnings(action="ignore"):
-                verdicts = {
-                    (n, seed): judge(*problem(seed, n, d, dtype)) for n, d in SHAPES for seed in SEEDS
-                }
-            counts, faults = (
-                Counter(verdicts.values()),
-                [case for case, v in verdicts.items() if v in VERDICTS[2:]],
-            )
+                verdicts = {(n, seed): judge(*problem(seed, n, d, dtype)) for n, d in SHAPES for seed in SEEDS}
+            counts, faults = (Counter(verdicts.values()), [case for case, v in verdicts.items() if v in VERDICTS[2:]])
             print(
                 f"| {name} | {dtype} | "
                 + " | ".join(str(counts[v]) for v in VERDICTS)

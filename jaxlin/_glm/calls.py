@@ -10,6 +10,7 @@ from jaxlin import _inputs, _loop, _status
 from jaxlin._convert import to_float
 from jaxlin._errors import InputError
 from jaxlin._glm import programs, solve
+from jaxlin._glm.problem import Arrays
 from jaxlin._glm.programs import Form
 from jaxlin._status import Info
 from jaxlin._types import Converted, Data, Optimizer, OptState, Params
@@ -20,7 +21,7 @@ SHAPES = {"logistic": {"w": "d", "b": ""}, "softmax": {"w": "dK", "b": "K"}}
 class Call(NamedTuple):
     """The arguments that define an objective, converted."""
 
-    arrays: tuple  #: X, y, sample_weight, class_weight, l2 and l1
+    arrays: Arrays
     form: Form
     originals: dict[str, Data]
     params: Params | None
@@ -48,7 +49,7 @@ class Call(NamedTuple):
         if optimizer is not None and l1 is not None:
             raise InputError("l1 cannot be combined with optimizer: gradient steps never reach exact zeros.")
         if tol is None:
-            tol = solve.default_tol(*X.shape, self.form.K, X.dtype) if optimizer is None else 1e-4
+            tol = solve.default_tol(X.shape, self.form.K, X.dtype) if optimizer is None else 1e-4
         lenient = _inputs.flag(allow_unconverged, "allow_unconverged") or optimizer is not None
         params, info = programs.fit(
             self.arrays,
@@ -63,7 +64,7 @@ class Call(NamedTuple):
         return params, info
 
     def checked(self, outcome: tuple[Any, jax.Array]) -> Any:
-        return _status.checked(outcome, self.params, self.originals, self.arrays[2])
+        return _status.checked(outcome, self.params, self.originals, self.arrays.weights)
 
 
 def convert(
@@ -91,15 +92,13 @@ def convert(
     labels, weights = _inputs.vector(y, "y", n, dtype), _inputs.weights(sample_weight, data)
     K = 1
     if model == "softmax":
-        K = _inputs.class_count(
-            len(params["b"]) if params and n_classes is None else n_classes, labels, weights
-        )
+        K = _inputs.class_count(len(params["b"]) if params and n_classes is None else n_classes, labels, weights)
     if fitting and params is not None:
         params = start_for(model, params, d, K, dtype)
     balanced, class_weight = class_weights(class_weight, max(K, 2), dtype)
     if _inputs.flag(firth, "firth") and (l1 is not None or d >= n):
         raise InputError("firth=True needs more rows than columns, and cannot be combined with l1.")
-    arrays = (
+    arrays = Arrays(
         data,
         labels,
         weights,
@@ -114,9 +113,7 @@ def convert(
 def apply(model: str, program: Callable[..., Any], params: Params, X: Data, *numbers: Converted) -> jax.Array:
     """Run a compiled function of the logits."""
     params = _inputs.params(params, model, SHAPES[model])
-    return _status.checked(
-        program(params, _inputs.matrix(X, width=len(params["w"])), *numbers), params, {"X": X}
-    )
+    return _status.checked(program(params, _inputs.matrix(X, width=len(params["w"])), *numbers), params, {"X": X})
 
 
 def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> tuple[bool, Converted | None]:

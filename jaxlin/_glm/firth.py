@@ -7,9 +7,7 @@ import jax.numpy as jnp
 
 from jaxlin._glm.objective import Objective, Point, Rows, Source, logits, pull_back
 
-Span = tuple[
-    jax.Array, jax.Array
-]  #: a basis (p, p) that whitens the design, and which of its columns are null
+Span = tuple[jax.Array, jax.Array]  #: a basis (p, p) that whitens the design, and which of its columns are null
 
 
 def span(design: jax.Array, share: jax.Array) -> Span:
@@ -40,9 +38,7 @@ def penalised(rows: Source, objective: Objective, count: jax.Array) -> Callable[
 
     def add(local: Objective, point: Point) -> Point:
         Z = local.standardized(rows.share, rows.X)
-        value, slope = jax.value_and_grad(penalty)(
-            logits(point.theta, Z)[0], design, rows.share, count, whitening
-        )
+        value, slope = jax.value_and_grad(penalty)(logits(point.theta, Z)[0], design, rows.share, count, whitening)
         return point._replace(loss=point.loss + value, grad=point.grad + pull_back(slope[None], Z))
 
     return add

@@ -8,17 +8,18 @@ import jax.numpy as jnp
 
 from jaxlin import _moments
 from jaxlin._glm import likelihood
-from jaxlin._glm.objective import Objective, Rows, Source, append, logits, pull_back
+from jaxlin._glm.objective import Objective, Rows, Source
 
 MOST_COUPLED = 1100  #: Past this many softmax coefficients, the blocks between classes are left out.
 
 
 class Factored(NamedTuple):
-    """A Hessian ready for use, with two by-products of the pass that made it."""
+    """A Hessian ready for use, with by-products of the pass that made it."""
 
     invert: Callable[[jax.Array], jax.Array]
     middle: jax.Array  #: (d,) the mean row, weighted by curvature
     spread: jax.Array  #: (K, d + 1) the Gram matrix times theta
+    diagonal: jax.Array  #: (K, d + 1)
 
 
 def is_wide(n: int, d: int) -> bool:
@@ -30,8 +31,8 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     """Factor the Hessian plus `damping` times its diagonal, which absorbs rounding and collinearity."""
     K, p = theta.shape
     active = jnp.broadcast_to(objective.active, theta.shape)
-    if isinstance(source, Rows) and is_wide(*source.X.shape):
-        return _factor_wide(source, objective, theta, active, damping)
+    if isinstance(source, Rows) and _goes_by_rows(source, theta):
+        return _factor_by_rows(source, objective, theta, active, damping)
     blocks, middle, spread = source.total(_block, objective, theta, rows=_moments.GRAM_ROWS // K + 256)
     shape = blocks.shape[:2]
     ridge, active = jnp.broadcast_to(objective.ridge, (K, p)).reshape(shape), active.reshape(shape)
@@ -40,11 +41,9 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     root = _inverse_root(blocks * scale[:, :, None] * scale[:, None], 1 + damping) * scale[:, None]
 
     def invert(grad: jax.Array) -> jax.Array:
-        return jnp.einsum("bij,bi->bj", root, jnp.einsum("bij,bj->bi", root, grad.reshape(shape))).reshape(
-            K, p
-        )
+        return jnp.einsum("bij,bi->bj", root, jnp.einsum("bij,bj->bi", root, grad.reshape(shape))).reshape(K, p)
 
-    return Factored(invert, middle[:-1] / middle[-1], spread)
+    return Factored(invert, middle[:-1] / middle[-1], spread, diagonal.reshape(K, p))
 
 
 def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.Terms) -> jax.Array:
@@ -55,14 +54,18 @@ def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.T
         return within[0]
     chance = (terms.residual + likelihood.is_label(y, K).astype(y.dtype)) * jnp.sqrt(share)[None]
     between = _moments.gram((chance.T[:, :, None] * design[:, None]).reshape(n, K * p)).reshape(K, p, K, p)
-    return jnp.where(jnp.eye(K, dtype=bool)[:, None, :, None], within[:, :, None], -between).reshape(
-        K * p, -1
-    )
+    return jnp.where(jnp.eye(K, dtype=bool)[:, None, :, None], within[:, :, None], -between).reshape(K * p, -1)
 
 
-def least_damping(theta: jax.Array) -> jax.Array:
-    """A damping just above the rounding errors of the Hessian."""
-    return jnp.asarray(4 * jnp.finfo(theta.dtype).eps * theta.size**0.5, theta.dtype)
+def dampings(source: Source, theta: jax.Array) -> tuple[float, float]:
+    """The damping to start with, just above a Gram matrix's rounding errors, and the least that `factor` takes."""
+    usual = 4 * float(jnp.finfo(theta.dtype).eps) * theta.size**0.5
+    return usual, 4 * usual**2 if isinstance(source, Rows) and _goes_by_rows(source, theta) else usual
+
+
+def _goes_by_rows(rows: Rows, theta: jax.Array) -> bool:
+    n, d = rows.X.shape
+    return is_wide(n, d) or (n <= min(2 * d, 500) and (len(theta) == 1 or theta.size > MOST_COUPLED))
 
 
 def _block(objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array) -> tuple:
@@ -89,28 +92,32 @@ def _inverse_root(matrices: jax.Array, diagonal: jax.Array) -> jax.Array:
     return jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
 
 
-def _factor_wide(
+def _factor_by_rows(
     rows: Rows, objective: Objective, theta: jax.Array, active: jax.Array, damping: jax.Array
 ) -> Factored:
-    """Invert each class's block by the Woodbury identity, through a matrix of size n × n."""
-    Z = objective.standardized(rows.share, rows.X)
-    z = logits(theta, Z)
+    """Invert each class's block through a factor that has only n columns.
+
+    With the penalty scaled to the identity, the block is I + AᵀA, and its inverse is a corner of the projection
+    away from the columns of [Aᵀ; I]. QR finds that without squaring A, so the damping can be far smaller.
+    """
+    design = objective.design(rows.share, rows.X)
+    (n, p), z = design.shape, jnp.einsum("kp,np->kn", theta, design)
     weights = likelihood.terms(z, rows.y).curvature * rows.share[None]
-    # The identity subtracts, so the damping has to cover rounding relative to the largest eigenvalue.
-    floor = objective.ridge + damping * theta.shape[1] ** 0.5 * pull_back(weights, Z**2)
+    diagonal = weights @ design**2
+    floor = objective.ridge + damping * diagonal
     scale = jnp.where(active & (floor > 0), jax.lax.rsqrt(floor), 0)
-    roots = jnp.sqrt(weights)
 
-    def kernel(of: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return _moments.gram((append(Z, 1) * of[0][:, None] * of[1][None]).T)
+    def span(of: tuple[jax.Array, jax.Array]) -> jax.Array:
+        scaled = design.T * jnp.sqrt(of[0])[None] * of[1][:, None]
+        return jnp.linalg.qr(jnp.concatenate([scaled, jnp.eye(n, dtype=theta.dtype)]))[0]
 
-    kernels = jax.lax.map(kernel, (roots, scale))
-    diagonal = 1 + jnp.diagonal(kernels, axis1=1, axis2=2)
-    root = _inverse_root(kernels, diagonal[:, None]) * roots[:, None]
+    spans = jax.lax.map(span, (weights, scale))
+
+    def away(vectors: jax.Array) -> jax.Array:
+        return vectors - jnp.einsum("kij,kj->ki", spans, jnp.einsum("kij,ki->kj", spans, vectors))
 
     def invert(grad: jax.Array) -> jax.Array:
-        plain = grad * scale * scale
-        dual = jnp.einsum("kij,ki->kj", root, jnp.einsum("kij,kj->ki", root, logits(plain, Z)))
-        return plain - pull_back(dual, Z) * scale * scale
+        return away(away(jnp.pad(grad * scale, [(0, 0), (0, n)])))[:, :p] * scale  # Twice, for the rounding.
 
-    return Factored(invert, weights.sum(0) @ Z / weights.sum(), pull_back(z * rows.share[None], Z))
+    middle = weights.sum(0) @ design
+    return Factored(invert, middle[:-1] / middle[-1], (z * rows.share[None]) @ design, diagonal)

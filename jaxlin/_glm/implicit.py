@@ -1,7 +1,6 @@
 """Derivatives of a fit, from the condition that the objective's gradient stays zero at the optimum."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jaxlin import _implicit, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._glm import firth, hessian, likelihood
-from jaxlin._glm.objective import Objective, Rows, append, build, logits
+from jaxlin._glm.objective import Rows, append, build, logits
 from jaxlin._glm.problem import Problem
 from jaxlin._status import poison
 
@@ -38,20 +37,18 @@ def _at_optimum_jvp(fit_intercept: bool, use_firth: bool, primals: Any, tangents
         value = likelihood.cross_entropy(z, problem.y) @ problem.share
         if use_firth:
             design = append(Z, 1) * objective.active.astype(Z.dtype)
-            value += firth.penalty(
-                z[0], design, problem.share, problem.count, firth.span(design, problem.share)
-            )
+            value += firth.penalty(z[0], design, problem.share, problem.n, firth.span(design, problem.share))
         return value + problem.penalty(jnp.where(objective.active, theta, 0)[:, :-1] / objective.unit[None])
 
-    _, (d_loss, d_grad) = jax.jvp(lambda p: jax.value_and_grad(loss)(theta, p), (problem,), (tangents[0],))
+    _, (d_loss, d_grad) = jax.jvp(lambda p: jax.value_and_grad(loss)(theta, p), (problem,), (poison(tangents[0], ok),))
     _, curve = jax.linearize(lambda theta: jax.grad(loss)(theta, problem), theta)
     rows, still = Rows(fixed.share, fixed.X, fixed.y), jax.lax.stop_gradient(theta)
-    invert = hessian.factor(rows, objective, still, 10 * hessian.least_damping(theta)).invert
+    invert = hessian.factor(
+        rows, objective, still, jnp.asarray(10 * hessian.dampings(rows, theta)[0], theta.dtype)
+    ).invert
     project = objective.project
     scale = jax.lax.stop_gradient(found[2])  # A tiny loss has tiny curvature, which is no singularity.
     d_theta = _implicit.solve(
-        lambda x: project(curve(project(x))) / scale,
-        -project(d_grad) / scale,
-        lambda r: project(invert(project(r))),
+        lambda x: project(curve(project(x))) / scale, -project(d_grad) / scale, lambda r: project(invert(project(r)))
     )
     return found, poison((*objective.from_theta(project(d_theta)), d_loss), ok)

@@ -20,9 +20,7 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
         return y * jax.nn.softplus(-logits[0]) + (1 - y) * jax.nn.softplus(logits[0])
     gaps = logits - _of_label(logits, y)
     top = jax.lax.stop_gradient(gaps.max(0))
-    return top + jnp.log1p(
-        jnp.where(is_label(y, len(logits)), 0, jnp.exp(gaps - top[None])).sum(0) + jnp.expm1(-top)
-    )
+    return top + jnp.log1p(jnp.where(is_label(y, len(logits)), 0, jnp.exp(gaps - top[None])).sum(0) + jnp.expm1(-top))
 
 
 def terms(logits: jax.Array, y: jax.Array) -> Terms:

@@ -11,6 +11,7 @@ from jaxlin._glm.objective import Objective, Point, Source, evaluate
 from jaxlin._glm.search import Model, search
 
 _STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
+_FAR = 10.0
 _PATIENCE = 8  # Rounds that may move logits without lowering the loss before precision counts as spent.
 
 
@@ -29,6 +30,7 @@ class _Round(NamedTuple):
     progress: Progress
     damping: jax.Array
     idle: jax.Array  #: rounds in a row that found nothing to gain
+    stale: jax.Array  #: whether the last round moved so far that its Hessian soon stopped helping
 
 
 def refine(
@@ -42,7 +44,8 @@ def refine(
 ) -> Progress:
     """Continue until the fit converges or proves separated. A `count` of rows adds Firth's penalty."""
     size = progress.theta.size
-    steps = min(max(size // 8, 4), 40)  # about as many passes as one Hessian costs
+    usual, least = hessian.dampings(source, progress.theta)
+    steps = min(max(min(size, source.n_rows) // 12, 3), 40)  # about as many passes as one Hessian costs
     free = objective.free & objective.free[:, :-1].any() & (count is None)
     jeffreys = None if count is None else firth.penalised(source, objective, count)
 
@@ -55,47 +58,51 @@ def refine(
             return point if jeffreys is None else jeffreys(local, point)
 
         model, middle, flattest = _model(source, local, at, theta, state.damping)
-        budget = jnp.minimum(steps + n_iter // 8, max_iter - n_iter)
-        found = search(source, local, at, model, theta, memory=min(steps + 2, 10), tol=tol, max_iter=budget)
+        moves = jnp.where(state.stale, max(steps // 4, 2), steps + n_iter // 32)
+        limits = {"tol": tol, "max_iter": jnp.minimum(2 * moves + 20, max_iter - n_iter), "moves": moves}
+        found = search(source, local, at, model, theta, memory=min(steps + 3, 10), **limits)
 
         move = found.theta - theta
         candidates = jnp.where(free[None], jnp.stack([move, found.theta, *flattest]), 0)
         rise, fall = separation.extremes(source, local, jnp.concatenate([move[None], candidates]))
+        travel = jnp.maximum(rise[0], fall[0])
         idle = jnp.where(found.converged & (found.n_iter == 1), state.idle + 1, 0)
         spent = idle >= jnp.where(free.any(), _PATIENCE, 2)
         drifting = spent & (rise[1] > _STILL) & (fall[1] < 0.01 * rise[1])
-        separated = separation.separates(rise[1:], fall[1:]).any() | drifting
-        converged = found.converged & ~separated & ((jnp.maximum(rise[0], fall[0]) < _STILL) | spent)
+        hidden = (rise[-1] > 0) & (fall[-1] < 1e-3 * rise[-1]) & bool(flattest)
+        separated = separation.separates(rise[1:], fall[1:]).any() | drifting | hidden
+        converged = found.converged & ~separated & ((travel < _STILL) | spent)
         if objective.lasso is not None and _working_size(source, theta) < theta.shape[1]:
             converged &= idle > 0  # Only a fresh working set speaks for the columns outside it.
+
+        reckless = (idle > 0) & (fall[0] > _FAR)  # The one step was never evaluated, and gains next to nothing.
 
         # Centring on the rows that still matter keeps outliers and rare events within float32's reach.
         shift = jnp.where(objective.active[0, -1] & jnp.isfinite(middle), middle, 0)
         moved = centre + shift * objective.unit
-        theta = local._replace(centre=moved).recentre(found.theta, centre)
-        broke_down = ~found.converged & (found.n_iter < budget)  # The factorisation gave NaN.
+        theta = local._replace(centre=moved).recentre(jnp.where(reckless, theta, found.theta), centre)
+        broke_down = jnp.isnan(found.error)
         n_iter += found.n_iter
         progress = Progress(theta, moved, found.loss, n_iter, converged, separated)
         done = converged | separated | (n_iter >= max_iter)
-        return _Round(progress, state.damping * jnp.where(broke_down, 10, 1), idle), jnp.where(done, 0, 1)
+        # A slow solve has directions that are flatter than the damping. By now its gradient is small enough for less.
+        eased = jnp.where((n_iter > 30) & (least < usual), jnp.maximum(state.damping / 8, least), state.damping)
+        return _Round(progress, jnp.where(broke_down, 10 * state.damping, eased), idle, travel > _FAR), jnp.where(
+            done, 0, 1
+        )
 
-    start = _Round(progress, hessian.least_damping(progress.theta), jnp.int32(0))
+    start = _Round(progress, jnp.asarray(usual, progress.theta.dtype), jnp.int32(0), jnp.asarray(False))
     run &= ~progress.converged & (progress.n_iter < max_iter)
     return source.iterate(advance, start, 1, max_iter, run)[0].progress
 
 
 def _model(
-    source: Source,
-    objective: Objective,
-    at: Callable[[jax.Array], Point],
-    theta: jax.Array,
-    damping: jax.Array,
+    source: Source, objective: Objective, at: Callable[[jax.Array], Point], theta: jax.Array, damping: jax.Array
 ) -> tuple[Model, jax.Array, list[jax.Array]]:
-    """The model for one round, the row to centre on next, and the direction of least curvature if known."""
+    """The model for one round, the row to centre on next, and directions of low curvature if known."""
     if objective.lasso is None:
-        invert, middle, spread = hessian.factor(source, objective, theta, damping)
-        flattest = objective.project(invert(objective.project(spread)))  # one step of inverse iteration
-        return lambda _, grad: invert(grad), middle, [flattest]
+        factored = hessian.factor(source, objective, theta, damping)
+        return lambda _, grad: factored.invert(grad), factored.middle, separation.flattest(objective, factored, damping)
 
     K, p = theta.shape
     size = _working_size(source, theta)

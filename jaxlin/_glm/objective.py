@@ -118,9 +118,7 @@ def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Poi
     That is twice as fast, and accurate as long as no column's mean dwarfs its spread.
     """
     (share, X, y), (w, b) = rows, objective.from_theta(theta)
-    loss, raw, curvature = _sums(
-        jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y
-    )
+    loss, raw, curvature = _sums(jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y)
     grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
     return _penalised(objective, theta, loss, grad, curvature)
 
@@ -130,9 +128,7 @@ def evaluate(source: Source, objective: Objective, theta: jax.Array) -> Point:
     return _penalised(objective, theta, *source.total(_evaluate_block, objective, theta))
 
 
-def _penalised(
-    objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array
-) -> Point:
+def _penalised(objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array) -> Point:
     pull = objective.ridge * theta
     K = len(theta)
     return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature * (K / max(K - 1, 1)))
@@ -160,8 +156,6 @@ def _evaluate_block(
     return _sums(logits(theta, Z), share, Z, y)
 
 
-def _sums(
-    z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _sums(z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     loss, residual, curvature = likelihood.terms(z, y)
     return loss @ share, pull_back(residual * share[None], Z), curvature @ share

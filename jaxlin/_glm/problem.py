@@ -7,8 +7,19 @@ import jax.numpy as jnp
 
 from jaxlin import _inputs, _rows, _status
 from jaxlin._errors import InputError
-from jaxlin._glm import likelihood
 from jaxlin._status import Status
+from jaxlin._types import Converted
+
+
+class Arrays(NamedTuple):
+    """The traced arguments of a call."""
+
+    X: Converted
+    y: Converted
+    weights: Converted | None
+    class_weight: Converted | None
+    l2: Converted
+    l1: Converted | None
 
 
 class Problem(NamedTuple):
@@ -17,7 +28,7 @@ class Problem(NamedTuple):
     share: jax.Array  #: (n,) each row's share of the weight, class weights included
     X: jax.Array
     y: jax.Array
-    count: jax.Array  #: the total weight, n
+    n: jax.Array  #: the total weight
     l2: jax.Array  #: divided by n
     l1: jax.Array | None  #: divided by n
 
@@ -27,36 +38,21 @@ class Problem(NamedTuple):
         return value if self.l1 is None else value + (self.l1.reshape(1, -1) * w * jnp.sign(w)).sum()
 
 
-def pose(
-    X: jax.Array,
-    y: jax.Array,
-    weights: jax.Array | None,
-    class_weight: jax.Array | None,
-    l2: jax.Array,
-    l1: jax.Array | None,
-    K: int,
-    balanced: bool,
-) -> tuple[Problem, jax.Array, jax.Array]:
+def pose(arrays: Arrays, K: int, balanced: bool = False) -> tuple[Problem, jax.Array, jax.Array]:
     """The problem, each class's share of the weight, and a status for everything but the values of X."""
+    X, y, weights, class_weight, l2, l1 = arrays
     share, count, valid = _rows.shares(weights, X)
     labelled = _inputs.is_label(y, max(K, 2))
     bad_labels = ((share != 0) & ~labelled).any()
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
-    if K == 1:
-        classes = jnp.stack([(1 - y) @ share, y @ share])
-    else:
-        classes = likelihood.is_label(y, K).astype(y.dtype) @ share
+    classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else _rows.tally(share, y, K)
     if balanced:
         class_weight = jnp.where(classes > 0, 1 / jnp.where(classes > 0, len(classes) * classes, 1), 0)
     if class_weight is not None:
         mass = class_weight @ classes
         own = class_weight[0] * (1 - y) + class_weight[1] * y if K == 1 else class_weight[y.astype(jnp.int32)]
         valid &= is_size(class_weight) & (mass > 0)
-        share, count, classes = (
-            share * own / mass,
-            count * mass,
-            classes * class_weight / mass,
-        )
+        share, count, classes = (share * own / mass, count * mass, classes * class_weight / mass)
     status = _status.first_failure(
         (~valid, Status.BAD_WEIGHTS), (bad_labels, Status.BAD_LABELS), (~is_size(l2, l1), Status.BAD_OPTION)
     )

@@ -10,7 +10,7 @@ from jaxlin._compile import compiled
 from jaxlin._glm import firth, implicit, likelihood, solve
 from jaxlin._glm.newton import Progress
 from jaxlin._glm.objective import Objective, Rows, append, build
-from jaxlin._glm.problem import Problem, is_size, pose
+from jaxlin._glm.problem import Arrays, Problem, is_size, pose
 from jaxlin._status import Info, Status
 from jaxlin._types import Optimizer, OptState, Params
 
@@ -25,16 +25,16 @@ class Form(NamedTuple):
 
 
 @compiled
-def loss(params: Params, arrays: tuple, *, form: Form) -> tuple[jax.Array, jax.Array]:
+def loss(params: Params, arrays: Arrays, *, form: Form) -> tuple[jax.Array, jax.Array]:
     """The objective, and the status of its inputs."""
-    problem, _, status = pose(*arrays, form.K, form.balanced)
+    problem, _, status = pose(arrays, form.K, form.balanced)
     return _status.judge(_objective(problem, form)(params), status)
 
 
 @compiled
-def grad_step(params: Params, opt_state: OptState, arrays: tuple, *, form: Form, optimizer: Optimizer) -> Any:
+def grad_step(params: Params, opt_state: OptState, arrays: Arrays, *, form: Form, optimizer: Optimizer) -> Any:
     """One optimizer step: the params, the state and the loss, and the status of the inputs."""
-    problem, _, status = pose(*arrays, form.K, form.balanced)
+    problem, _, status = pose(arrays, form.K, form.balanced)
     params, opt_state, value, _ = _loop.descend(_objective(problem, form), params, opt_state, optimizer)
     value, status = _status.judge(value, status)
     return (_status.poison(params, status == Status.OK), opt_state, value), status
@@ -42,7 +42,7 @@ def grad_step(params: Params, opt_state: OptState, arrays: tuple, *, form: Form,
 
 @compiled
 def fit(
-    arrays: tuple,
+    arrays: Arrays,
     start: Params | None,
     tol: jax.Array,
     max_iter: jax.Array,
@@ -52,14 +52,14 @@ def fit(
     allow_unconverged: bool,
 ) -> tuple[Params, Info]:
     """Check the values, solve without gradients, then attach the optimum's own derivatives."""
-    problem, classes, status = pose(*arrays, form.K, form.balanced)
+    problem, classes, status = pose(arrays, form.K, form.balanced)
     fixed, classes, start, tol = jax.lax.stop_gradient((problem, classes, start, tol))
     frame = _moments.frame(fixed.share, fixed.X)
     status = screen(status, frame, classes, tol, start)
     run = status == Status.OK
     if optimizer is None:
         objective = build(frame, fixed.l2, fixed.l1, form.fit_intercept)
-        rows, count = Rows(fixed.share, fixed.X, fixed.y), fixed.count if form.firth else None
+        rows, count = Rows(fixed.share, fixed.X, fixed.y), fixed.n if form.firth else None
         theta = initial(objective, classes, start, form.K)
         progress = solve.solve(rows, frame, objective, theta, tol, max_iter, run, l2=fixed.l2, count=count)
         found, n_iter, ending = conclude(objective, progress)
@@ -71,21 +71,17 @@ def fit(
 
 
 @compiled
-def critical_l1(arrays: tuple, *, form: Form) -> tuple[jax.Array, jax.Array]:
+def critical_l1(arrays: Arrays, *, form: Form) -> tuple[jax.Array, jax.Array]:
     """The least l1 at which every weight is zero, and the status of the inputs."""
-    problem, classes, status = pose(*arrays, form.K, form.balanced)
+    problem, classes, status = pose(arrays, form.K, form.balanced)
     objective = build(_moments.frame(problem.share, problem.X), problem.l2, None, form.fit_intercept)
     rows = Rows(problem.share, problem.X, problem.y)
     grad = solve.evaluate(rows, objective, initial(objective, classes, None, form.K)).grad
-    status = _status.first_failure(
-        (status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS)
-    )
-    return _status.judge(jnp.abs(grad[:, :-1] * objective.unit[None]).max() * problem.count, status)
+    status = _status.first_failure((status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS))
+    return _status.judge(jnp.abs(grad[:, :-1] * objective.unit[None]).max() * problem.n, status)
 
 
-def screen(
-    status: jax.Array, frame: _moments.Frame, classes: jax.Array, tol: jax.Array, start: Any
-) -> jax.Array:
+def screen(status: jax.Array, frame: _moments.Frame, classes: jax.Array, tol: jax.Array, start: Any) -> jax.Array:
     """Add to the status of a problem what else can stop a fit before it starts."""
     return _status.first_failure(
         (status != Status.OK, status),
@@ -135,9 +131,7 @@ def _objective(problem: Problem, form: Form) -> Any:
         w, b = from_params(params)
         z = jnp.einsum("kd,nd->kn", w, X) + (b[:, None] if form.fit_intercept else 0)
         total = likelihood.cross_entropy(z, problem.y) @ problem.share + problem.penalty(w)
-        return (
-            total + firth.penalty(z[0], design, problem.share, problem.count, span) if form.firth else total
-        )
+        return total + firth.penalty(z[0], design, problem.share, problem.n, span) if form.firth else total
 
     return value
 
@@ -162,8 +156,6 @@ def _textbook(
 
     (params, _), n_iter, converged = _loop.iterate(step, (params, optimizer.init(params)), tol, max_iter, run)
     value = objective(params)
-    status = _status.first_failure(
-        (~jnp.isfinite(value), Status.DIVERGED), (~converged, Status.NO_CONVERGENCE)
-    )
+    status = _status.first_failure((~jnp.isfinite(value), Status.DIVERGED), (~converged, Status.NO_CONVERGENCE))
     w, b = from_params(params)
     return (w, b if form.fit_intercept else 0 * b, value), n_iter, status

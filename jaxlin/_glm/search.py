@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     curvature: jax.Array
     n_iter: jax.Array
     converged: jax.Array
+    error: jax.Array  #: what was compared with `tol`; NaN if the model broke down
 
 
 class _State(NamedTuple):
@@ -31,6 +32,8 @@ class _State(NamedTuple):
     length: jax.Array
     gain: jax.Array  #: what a full step promises to first order: the squared Newton decrement
     history: _lbfgs.History
+    moves: jax.Array  #: how many more steps may be accepted
+    error: jax.Array
 
 
 def search(
@@ -43,10 +46,14 @@ def search(
     memory: int,
     tol: jax.Array,
     max_iter: Any,
+    moves: Any = 2**30,
     run: Any = True,
 ) -> Outcome:
-    """Descend until the Newton decrement is below `tol`, relative to the root of the objective."""
-    zero = jnp.zeros((), theta.dtype)
+    """Descend until the Newton decrement is below `tol`, relative to the root of the objective.
+
+    It also stops after `max_iter` passes, or once `moves` steps have been accepted.
+    """
+    zero, eps = jnp.zeros((), theta.dtype), jnp.finfo(theta.dtype).eps
 
     def step(state: _State) -> tuple[_State, jax.Array]:
         old, move = state.point, state.length * state.direction
@@ -54,7 +61,10 @@ def search(
         first = jnp.isinf(old.loss)
         rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
         # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
-        rise = jnp.where(jnp.abs(rise) < 100 * jnp.finfo(zero.dtype).eps * jnp.abs(new.loss), slope, rise)
+        # A logit's rounding error limits the accuracy. It is excused while its effect on the loss is negligible.
+        excused = jnp.minimum(jnp.sqrt(10 * eps / jnp.abs(old.loss)), 0.1)
+        blur = jnp.minimum(2 * eps * jnp.linalg.norm(old.theta), excused)
+        rise = jnp.where(jnp.abs(rise) < (100 * eps + blur) * jnp.abs(old.loss), slope, rise)
         rise += lasso.change(objective, old.theta, move)
         promised = state.length * state.gain
         accept = first | (rise <= -1e-4 * promised)
@@ -68,17 +78,17 @@ def search(
             proposal = model(point, point.grad)
         direction = jnp.where(accept, objective.project(proposal), state.direction)
         gain = -(point.grad * direction).sum() - lasso.change(objective, point.theta, direction)
-        shrink = jnp.fmin(
-            jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5
-        )  # to a parabola's lowest point
+        shrink = jnp.fmin(jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5)  # to a parabola's lowest point
         # From a fit with no columns, `gain` is R², and for Gaussian classes the optimum lies 1/(1 - R²) steps on.
         stretch = 1 / (1 - jnp.clip(gain / max(len(theta) - 1, 1), 0, 0.7)) if objective.lasso is None else 1
         length = jnp.where(accept, jnp.where(first, stretch, 1), state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
-        return _State(point, direction, length, gain, history), jnp.sqrt(jnp.abs(gain) / scale)
+        error, moves = jnp.sqrt(jnp.abs(gain) / scale) - blur, state.moves - accept.astype(jnp.int32)
+        spent = (moves < 0) & (error >= tol)
+        return _State(point, direction, length, gain, history, moves, error), jnp.where(spent, jnp.nan, error)
 
     unknown = Point(theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype))
-    start = _State(unknown, jnp.zeros_like(theta), zero + 1, zero, _lbfgs.empty(memory, theta))
+    start = _State(unknown, jnp.zeros_like(theta), zero + 1, zero, _lbfgs.empty(memory, theta), jnp.int32(moves), zero)
     end, n_iter, converged = source.iterate(step, start, tol, max_iter, run)
     loss = end.point.loss + lasso.change(objective, 0 * theta, end.point.theta)
     return Outcome(
@@ -87,4 +97,5 @@ def search(
         end.point.curvature,
         n_iter,
         converged,
+        end.error,
     )

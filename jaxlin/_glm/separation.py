@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxlin import _moments
 from jaxlin._glm import likelihood
+from jaxlin._glm.hessian import Factored
 from jaxlin._glm.objective import Objective, Rows, Source, logits
 
 
@@ -22,6 +23,21 @@ def extremes(source: Source, objective: Objective, directions: jax.Array) -> tup
 def separates(rise: jax.Array, fall: jax.Array) -> jax.Array:
     """Whether a direction raises a margin and lowers none by more than rounding."""
     return (rise > 0) & (fall <= jnp.finfo(rise.dtype).eps ** 0.7 * rise)
+
+
+def flattest(objective: Objective, factored: Factored, damping: jax.Array) -> list[jax.Array]:
+    """Two directions of low curvature, by inverse iteration from the coefficients.
+
+    The first is flat for how far it moves the logits. The second is zero unless there is a direction so flat
+    that the damping hides it from Newton's method, and rounding then blurs it more than `separates` allows.
+    """
+
+    def invert(vector: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        flatter = objective.project(factored.invert(objective.project(vector)))
+        return flatter * factored.diagonal * damping, flatter
+
+    first, _, before, last = jax.lax.scan(invert, factored.spread, length=4)[1]
+    return [first, jnp.where(jnp.abs(last).max() > 0.3 * jnp.abs(before).max(), last, 0)]
 
 
 def is_ruled_out(rows: Rows, objective: Objective, theta: jax.Array) -> jax.Array:
@@ -46,9 +62,7 @@ def _extremes_block(
 ) -> tuple[jax.Array, jax.Array]:
     Z = objective.standardized(share, X)
     m, K, p = directions.shape
-    margins = jax.vmap(likelihood.margins, (0, None))(
-        logits(directions.reshape(-1, p), Z).reshape(m, K, -1), y
-    )
+    margins = jax.vmap(likelihood.margins, (0, None))(logits(directions.reshape(-1, p), Z).reshape(m, K, -1), y)
     margins = jnp.where((share != 0)[None, None], margins, 0)
     return margins.max((1, 2), initial=0), (-margins).max((1, 2), initial=0)
 

@@ -80,9 +80,7 @@ def model(objective: Objective, spectrum: Spectrum | None) -> Model:
     return proximal
 
 
-def _sample_gram(
-    stride: int, objective: Objective, share: jax.Array, X: jax.Array, y: jax.Array
-) -> jax.Array:
+def _sample_gram(stride: int, objective: Objective, share: jax.Array, X: jax.Array, y: jax.Array) -> jax.Array:
     share = share[::stride]
     return _moments.gram(objective.standardized(share, X[::stride]) * jnp.sqrt(share)[:, None])
 

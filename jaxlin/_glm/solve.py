@@ -19,14 +19,14 @@ from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
 
-def is_small(n: int, d: int, K: int) -> bool:
+def is_small(shape: tuple[int, ...], K: int) -> bool:
     """Whether an exact Hessian costs too little to be worth avoiding."""
-    return n * (K * d + 16) ** 2 < 1e7
+    return shape[0] * (K * shape[1] + 16) ** 2 < 1e7
 
 
-def default_tol(n: int, d: int, K: int, dtype: jnp.dtype) -> float:
+def default_tol(shape: tuple[int, ...], K: int, dtype: jnp.dtype) -> float:
     """The objective ends within about tol² of its optimum, relatively. Newton's extra digits are cheap."""
-    if is_small(n, d, K):
+    if is_small(shape, K):
         return 1e-4 if dtype == jnp.float32 else 1e-8
     return 4e-4 if dtype == jnp.float32 else 1e-5
 
@@ -47,16 +47,14 @@ def solve(
     n, d = rows.X.shape
     progress = begin(objective, theta)
     wide, smooth = hessian.is_wide(n, d), objective.lasso is None
-    if count is not None or (is_small(n, d, len(theta)) and smooth and not wide):
+    if count is not None or (is_small((n, d), len(theta)) and smooth and not wide):
         return newton.refine(rows, objective, progress, tol, max_iter, run, count)
     if wide and smooth and l2.ndim == 0:
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
-    elif not wide and not is_small(n, d, len(theta)):
+    elif not wide and not is_small((n, d), len(theta)):
         in_place = d >= max(256, 6 * len(theta))  # With fewer columns, blocks keep the logits in cache.
         at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
-        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (
-            not in_place
-        )
+        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (not in_place)
         progress = approach(
             rows, at, frame, objective, shared.spectrum(rows, objective), theta, tol, max_iter, run & tame
         )
@@ -85,8 +83,7 @@ def approach(
     budget = jnp.minimum(max_iter, min(30 + theta.size // 10, 150))
     found = search(source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run)
     # The few rows of a rare column can saturate unseen, leaving far less curvature than the model assumes.
-    rare = frame.varies & ((frame.unit > 8 * frame.spread) | (frame.spread > 8 * frame.unit))
-    doubtful = (rare & (objective.ridge[0, :-1] < 0.01 * found.curvature.min())).any()
+    doubtful = (frame.erratic & (objective.ridge[0, :-1] < 0.01 * found.curvature.min())).any()
     converged = found.converged & ~doubtful
     return begin(objective, found.theta)._replace(loss=found.loss, n_iter=found.n_iter, converged=converged)
 
@@ -105,7 +102,7 @@ def _finish(
         progress = progress._replace(
             theta=jnp.where(previous.converged & (progress.n_iter == 0), theta, progress.theta)
         )
-    if not hessian.is_wide(*rows.X.shape) and not is_small(*rows.X.shape, len(progress.theta)):
+    if not hessian.is_wide(*rows.X.shape) and not is_small(rows.X.shape, len(progress.theta)):
         converged = jax.lax.cond(
             progress.converged & objective.free[:, :-1].any(),
             lambda: separation.is_ruled_out(rows, objective, progress.theta),
@@ -113,9 +110,7 @@ def _finish(
         )
         progress = progress._replace(converged=converged)
     return jax.lax.cond(
-        progress.converged,
-        lambda: progress,
-        lambda: newton.refine(rows, objective, progress, tol, max_iter, run),
+        progress.converged, lambda: progress, lambda: newton.refine(rows, objective, progress, tol, max_iter, run)
     )
 
 
@@ -134,47 +129,36 @@ def _in_row_space(
     kernel = _moments.row_gram(rows.share, rows.X, objective.centre, size)
     values, vectors = jnp.linalg.eigh(jnp.nan_to_num(kernel), symmetrize_input=False)
     kept = values > 30 * eps * values[-1]
+    complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (3e3 * eps * values[-1] * rows.share.max() < ridge)
     inverse = jnp.where(kept, jax.lax.rsqrt(values), 0)
     scores = Rows(rows.share, vectors * (values * inverse)[None], rows.y)
 
     def to_columns(w: jax.Array) -> jax.Array:
         """From weights (K, n) on the scores to coefficients (K, d) on the columns."""
         dual = jnp.einsum("ke,ne->nk", w * inverse[None], vectors)
-        pulled = _rows.total(
-            lambda share, X, dual: dual.T @ objective.standardized(share, X), *rows[:2], dual
-        )
+        pulled = _rows.total(lambda share, X, dual: dual.T @ objective.standardized(share, X), *rows[:2], dual)
         return pulled * relative * relative
 
     unit = jnp.where(kept, jnp.sqrt(rows.share @ scores.X**2), 1)
-    frame = Frame(jnp.zeros_like(unit), unit, jnp.where(kept, unit, 0))
+    frame = Frame(jnp.zeros_like(unit), unit, kept, jnp.zeros_like(kept), run)
     reduced = build(frame, ridge, None, True)
     reduced = reduced._replace(active=append(reduced.active[:, :-1], objective.active[:, -1:]))
     start = append(jnp.zeros((len(theta), len(values)), theta.dtype), theta[:, -1:])
     at = functools.partial(evaluate_in_place, scores, reduced)
-    found = approach(scores, at, frame, reduced, None, start, tol, max_iter, run & (l2 > 0))
+    found = approach(scores, at, frame, reduced, None, start, tol, max_iter, run & complete & (l2 > 0))
     w, b = reduced.from_theta(found.theta)
 
     def invert(point: Point, grad: jax.Array) -> jax.Array:
-        on_rows = _rows.project(
-            rows.X, objective.centre, grad[:, :-1] * relative * relative / objective.unit[None]
-        )
+        on_rows = _rows.project(rows.X, objective.centre, grad[:, :-1] * relative * relative / objective.unit[None])
         on_scores = _rows.present(rows.share, on_rows).T @ vectors * inverse[None]
         curvature = point.curvature[:, None]
         return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
 
     # The products of the rows were rounded, so the answer is checked, and polished, on X itself.
-    mapped, at = (
-        objective.project(append(to_columns(w), b[:, None])),
-        functools.partial(evaluate, rows, objective),
-    )
+    mapped, at = (objective.project(append(to_columns(w), b[:, None])), functools.partial(evaluate, rows, objective))
     budget = jnp.minimum(max_iter - found.n_iter, 6)
-    final = search(
-        rows, objective, at, invert, mapped, memory=1, tol=tol, max_iter=budget, run=found.converged
-    )
-    complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (
-        3e3 * eps * values[-1] * rows.share.max() < ridge
-    )
+    final = search(rows, objective, at, invert, mapped, memory=1, tol=tol, max_iter=budget, run=found.converged)
     theta = jnp.where(final.loss < jnp.log(max(len(theta), 2)), final.theta, theta)
     return begin(objective, theta)._replace(
-        loss=final.loss, n_iter=found.n_iter + final.n_iter, converged=final.converged & complete
+        loss=final.loss, n_iter=found.n_iter + final.n_iter, converged=final.converged
     )

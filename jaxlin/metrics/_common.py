@@ -10,9 +10,7 @@ from jaxlin._status import Status
 from jaxlin._types import Converted, Data
 
 
-def convert(
-    y: Data, prediction: Data, sample_weight: Data | None, trailing: Any = ()
-) -> tuple[Converted, ...]:
+def convert(y: Data, prediction: Data, sample_weight: Data | None, trailing: Any = ()) -> tuple[Converted, ...]:
     """Labels (n,), predictions and weights, in the predictions' precision."""
     found = _inputs.targets(prediction, "prediction", None, None, trailing=trailing)
     return _inputs.vector(y, "y", len(found), found.dtype), found, _inputs.weights(sample_weight, found)

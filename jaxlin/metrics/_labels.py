@@ -48,9 +48,7 @@ def balanced_accuracy(
     return _score(balanced_accuracy, y, prediction, sample_weight, n_classes)
 
 
-def mcc(
-    y: Data, prediction: Data, *, sample_weight: Data | None = None, n_classes: int | None = None
-) -> jax.Array:
+def mcc(y: Data, prediction: Data, *, sample_weight: Data | None = None, n_classes: int | None = None) -> jax.Array:
     """Matthews' correlation of y (n,) and `prediction` (n,), a scalar. It is 0 if either is constant."""
     return _score(mcc, y, prediction, sample_weight, n_classes)
 
@@ -128,9 +126,7 @@ def _others(values: jax.Array) -> jax.Array:
 
 
 def _mcc(t: Tallies) -> jax.Array:
-    spread = jnp.sqrt((t.actual * _others(t.actual)).sum(0)) * jnp.sqrt(
-        (t.predicted * _others(t.predicted)).sum(0)
-    )
+    spread = jnp.sqrt((t.actual * _others(t.actual)).sum(0)) * jnp.sqrt((t.predicted * _others(t.predicted)).sum(0))
     return _ratio((t.hits * _others(t.actual) - (t.predicted - t.hits) * t.actual).sum(0), spread)
 
 
@@ -147,21 +143,14 @@ FORMULAS: dict[Callable[..., Any], Callable[[Tallies], jax.Array]] = {
 
 
 def _score(
-    metric: Any,
-    y: Data,
-    prediction: Data,
-    weights: Data | None,
-    n_classes: int | None,
-    average: Any = "macro",
+    metric: Any, y: Data, prediction: Data, weights: Data | None, n_classes: int | None, average: Any = "macro"
 ) -> jax.Array:
     _inputs.choice(average, "average", ("binary", "macro", "weighted", None))
     arrays = _common.convert(y, prediction, weights)
     K = _class_count(arrays, n_classes, exact=average is None)
     if average == "binary" and 2 < K != _MOST_CLASSES:
         raise InputError(f'There are {K} classes, so pass average="macro", "weighted" or None.')
-    return _common.run(
-        _averaged, y, arrays, metric=metric, K=2 if average == "binary" else K, average=average
-    )
+    return _common.run(_averaged, y, arrays, metric=metric, K=2 if average == "binary" else K, average=average)
 
 
 def _class_count(arrays: tuple, n_classes: int | None, exact: bool) -> int:
@@ -169,23 +158,11 @@ def _class_count(arrays: tuple, n_classes: int | None, exact: bool) -> int:
     if n_classes is None and not exact and any(isinstance(a, jax.core.Tracer) for a in (y, prediction)):
         return _MOST_CLASSES
     return max(
-        _inputs.class_count(n_classes, labels, weights, most=max(len(y), _MOST_CLASSES))
-        for labels in (y, prediction)
+        _inputs.class_count(n_classes, labels, weights, most=max(len(y), _MOST_CLASSES)) for labels in (y, prediction)
     )
 
 
-def _count(weights: jax.Array, cells: jax.Array, size: int) -> jax.Array:
-    """The weight in each cell. Blocks keep the sums exact past 2²⁴ rows."""
-
-    def term(weights: jax.Array, cells: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(weights, cells[:, 0], size)
-
-    return _rows.total(term, weights, cells.astype(jnp.int32)[:, None], rows=size)
-
-
-def _conclude(
-    value: jax.Array, y: jax.Array, prediction: jax.Array, weights: jax.Array | None, K: int
-) -> Any:
+def _conclude(value: jax.Array, y: jax.Array, prediction: jax.Array, weights: jax.Array | None, K: int) -> Any:
     weights, valid = _common.frequencies(weights, y)
     failed = jnp.isnan(prediction) | (prediction == -1)
     return _common.conclude(
@@ -201,7 +178,7 @@ def _conclude(
 def _confusion(y: jax.Array, prediction: jax.Array, weights: jax.Array | None, *, K: int) -> Any:
     cells = y.astype(jnp.int32) * K + prediction.astype(jnp.int32)
     return _conclude(
-        _count(_common.frequencies(weights, y)[0], cells, K * K).reshape(K, K), y, prediction, weights, K
+        _rows.tally(_common.frequencies(weights, y)[0], cells, K * K).reshape(K, K), y, prediction, weights, K
     )
 
 
@@ -210,14 +187,14 @@ def _averaged(
     y: jax.Array, prediction: jax.Array, weights: jax.Array | None, *, metric: Any, K: int, average: Any
 ) -> Any:
     mass = _common.frequencies(weights, y)[0]
-    misses, hits = _count(mass, 2 * y + (y == prediction).astype(y.dtype), 2 * K).reshape(K, 2).T
-    wrong = misses[::-1] if K == 2 else _count(jnp.where(y == prediction, 0, mass), prediction, K)
+    misses, hits = _rows.tally(mass, 2 * y + (y == prediction).astype(y.dtype), 2 * K).reshape(K, 2).T
+    wrong = misses[::-1] if K == 2 else _rows.tally(jnp.where(y == prediction, 0, mass), prediction, K)
     total = (hits + misses).sum()
     tallies = Tallies(hits / total, (hits + misses) / total, (hits + wrong) / total)
     value = FORMULAS[metric](tallies)
     if value.ndim and average is not None:
         occurs = (tallies.actual + tallies.predicted > 0).astype(value.dtype)
-        shares = {
+        shares: dict[str, Any] = {
             "binary": np.arange(K, dtype=value.dtype),
             "macro": occurs / occurs.sum(),
             "weighted": tallies.actual,

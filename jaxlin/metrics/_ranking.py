@@ -29,9 +29,7 @@ class _Cuts(NamedTuple):
         return jnp.where(total > 0, self.true / jnp.where(total > 0, total, 1), 1)
 
 
-def roc_curve(
-    y: Data, scores: Data, *, sample_weight: Data | None = None
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+def roc_curve(y: Data, scores: Data, *, sample_weight: Data | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
     """False-positive rates, true-positive rates and falling thresholds, for y and `scores` (n,).
 
     There is a point for infinity and one for each distinct score. When traced, there are n + 1, with repeats.
@@ -47,9 +45,7 @@ def precision_recall_curve(
     There is a point for each distinct score, and then (1, 0), which has no threshold. When traced, there are
     n + 1, with repeats.
     """
-    precision, recall, thresholds = _distinct(
-        _run(_precision_recall_curve, y, scores, sample_weight), host=True
-    )
+    precision, recall, thresholds = _distinct(_run(_precision_recall_curve, y, scores, sample_weight), host=True)
     return jax.device_put((precision[::-1], recall[::-1], thresholds[:0:-1]))
 
 
@@ -118,15 +114,11 @@ def _criterion(metric: Any, costs: Data | None) -> tuple[Any, Any]:
             raise InputError("Pass either metric, or costs=(false positive, false negative).")
         return None, costs
     if metric is not None and metric not in _labels.FORMULAS:
-        raise InputError(
-            f"metric must be one of jaxlin.metrics' {', '.join(m.__name__ for m in _labels.FORMULAS)}."
-        )
+        raise InputError(f"metric must be one of jaxlin.metrics' {', '.join(m.__name__ for m in _labels.FORMULAS)}.")
     return metric or _labels.f1, None
 
 
-def _run(
-    formula: Any, y: Data, scores: Data, sample_weight: Data | None, costs: Any = None, metric: Any = None
-) -> Any:
+def _run(formula: Any, y: Data, scores: Data, sample_weight: Data | None, costs: Any = None, metric: Any = None) -> Any:
     arrays = _common.convert(y, scores, sample_weight)
     # NumPy sorts many times faster than XLA does on a CPU.
     order = np.argsort(-np.asarray(arrays[1])).astype(np.int32) if is_on_host(arrays[1]) else None
@@ -145,9 +137,7 @@ def _distinct(curves: tuple[jax.Array, ...], host: bool = False) -> Any:
 
 
 @compiled
-def _ranked(
-    y: jax.Array, scores: jax.Array, weights: Any, order: Any, costs: Any, *, formula: Any, metric: Any
-) -> Any:
+def _ranked(y: jax.Array, scores: jax.Array, weights: Any, order: Any, costs: Any, *, formula: Any, metric: Any) -> Any:
     weights, valid = _common.frequencies(weights, y)
     order = jnp.argsort(-scores) if order is None else order
     ranked, mass, positive = scores[order], weights[order], y[order] == 1

@@ -13,9 +13,7 @@ from jaxlin._types import Data
 from jaxlin.metrics import _common
 
 
-def log_loss(
-    y: Data, prediction: Data, *, logits: bool = False, sample_weight: Data | None = None
-) -> jax.Array:
+def log_loss(y: Data, prediction: Data, *, logits: bool = False, sample_weight: Data | None = None) -> jax.Array:
     """The mean of -log P(y), a scalar, for labels y (n,) and probabilities: P(y = 1) (n,), or all (n, K).
 
     As in scikit-learn, a probability counts as at least the precision's epsilon. With `logits=True` the

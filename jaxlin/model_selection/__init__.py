@@ -2,14 +2,7 @@
 
 from jaxlin.model_selection._folds import kfold, stratified_kfold
 from jaxlin.model_selection._scoring import Scorer
-from jaxlin.model_selection._validation import (
-    Nested,
-    Validation,
-    choose,
-    cross_validate,
-    nested_cross_validate,
-    tune,
-)
+from jaxlin.model_selection._validation import Nested, Validation, choose, cross_validate, nested_cross_validate, tune
 
 __all__ = [
     "Nested",

@@ -32,9 +32,7 @@ def kfold(y: Data, n_folds: int, *, key: jax.Array | None = None, groups: Data |
     return stratified_kfold(np.zeros(n, bool), n_folds, key=key, groups=groups)
 
 
-def stratified_kfold(
-    y: Data, n_folds: int, *, key: jax.Array | None = None, groups: Data | None = None
-) -> np.ndarray:
+def stratified_kfold(y: Data, n_folds: int, *, key: jax.Array | None = None, groups: Data | None = None) -> np.ndarray:
     """Like `kfold`, with each class of the labels y (n,) spread over the folds as evenly as groups allow."""
     codes, classes = labels.encode(y)
     members = np.arange(len(codes)) if groups is None else labels._encode(groups, "groups")[0]
@@ -42,9 +40,7 @@ def stratified_kfold(
         raise InputError(f"groups has {len(members)} entries, but there are {len(codes)} rows.")
     size = int(members.max()) + 1
     if _inputs.count(n_folds, "n_folds", low=2) > size:
-        raise InputError(
-            f"n_folds is {n_folds}, but there are only {size} {'rows' if groups is None else 'groups'}."
-        )
+        raise InputError(f"n_folds is {n_folds}, but there are only {size} {'rows' if groups is None else 'groups'}.")
     order = np.arange(size) if key is None else _inputs.host_generator(key).permutation(size)
     folds = np.empty(size, np.int32)
     if groups is None:

@@ -126,9 +126,7 @@ def run(
     jobs = np.repeat(np.arange(n_turns, dtype=np.int32), n_batches), np.tile(batches, (n_turns, 1))
 
     # Leading steps that no number of the grid reaches are fitted once for each split.
-    reached = [
-        i + axis.is_count for axis in traced for i, name in enumerate(model.steps) if name == axis.step
-    ]
+    reached = [i + axis.is_count for axis in traced for i, name in enumerate(model.steps) if name == axis.step]
     shared = min(reached, default=0)
     layout = tuple(tuple((a.step, a.option, a.is_count) for a in group) for group in (turns, lanes))
     values = [[axis.values for axis in group] for group in (turns, lanes)]
@@ -140,11 +138,7 @@ def run(
     eager = not any(isinstance(leaf, jax.core.Tracer) for leaf in inputs)
 
     with tqdm(
-        total=len(variants) * len(splits) * len(jobs[0]),
-        unit="batch",
-        delay=2,
-        leave=False,
-        disable=not eager,
+        total=len(variants) * len(splits) * len(jobs[0]), unit="batch", delay=2, leave=False, disable=not eager
     ) as bar:
         each = _each if eager else jax.lax.map
 
@@ -153,16 +147,7 @@ def run(
 
             def on_job(job: tuple[jax.Array, jax.Array]) -> Any:
                 found = _batch(
-                    variant,
-                    values,
-                    job,
-                    study[:2],
-                    train,
-                    test,
-                    fitted,
-                    layout=layout,
-                    scorer=scorer,
-                    keep=keep,
+                    variant, values, job, study[:2], train, test, fitted, layout=layout, scorer=scorer, keep=keep
                 )
                 if eager:
                     jax.block_until_ready(found)
@@ -202,9 +187,7 @@ def _prepare(model: Pipeline, study: Study, split: jax.Array, *, shared: int) ->
     weights = jnp.ones(len(X), X.dtype) if weights is None else weights
     train = jnp.where((outer == split[0]) | (inner == split[1]), 0, weights)
     rows = members[split[2]]
-    scored = (
-        jnp.where((split[1] >= 0) & (outer == split[0]), 0, weights).at[rows].get(mode="fill", fill_value=0)
-    )
+    scored = jnp.where((split[1] >= 0) & (outer == split[0]), 0, weights).at[rows].get(mode="fill", fill_value=0)
     test = *jax.tree.map(lambda a: a.at[rows].get(mode="clip"), (X, y)), scored, scored.sum()
     fitted: dict[str, Any] = {}
     if shared:
@@ -227,18 +210,16 @@ def _batch(
     scorer: Scorer,
     keep: bool,
 ) -> tuple[jax.Array, Info, jax.Array | None]:
-    X_test, y_test, scored, mass = test
+    (X, y), (X_test, y_test, scored, mass) = data, test
 
     def pick(group: int, flat: jax.Array) -> dict[Any, jax.Array]:
         places = jnp.unravel_index(flat, [len(v) for v in values[group]]) if values[group] else ()
         return {key: v[place] for key, v, place in zip(layout[group], values[group], places)}
 
     def lane(index: jax.Array) -> tuple[jax.Array, Info, jax.Array | None]:
-        chosen, params, info = fit_at(model, pick(0, job[0]) | pick(1, index), *data, train, fitted)
+        chosen, params, info = fit_at(model, pick(0, job[0]) | pick(1, index), X, y, train, fitted)
         score = scorer.score(chosen, params, X_test, y_test, scored)
-        status = _status.first_failure(
-            (~info.ok, info.status), (jnp.isnan(score) & (mass != 0), Status.NO_SCORE)
-        )
+        status = _status.first_failure((~info.ok, info.status), (jnp.isnan(score) & (mass != 0), Status.NO_SCORE))
         kept = chosen._apply(output_method(chosen), params, X_test) if keep else None
         return _status.poison(score, info.ok), info._replace(ok=status == Status.OK, status=status), kept
 

@@ -46,11 +46,7 @@ def scorer_for(model: Pipeline, metric: Any) -> Scorer:
         if not hasattr(last, "predict"):
             return Scorer(None, False)
         metric = (
-            metrics.log_loss
-            if hasattr(last, "predict_proba")
-            else metrics.accuracy
-            if last is plsda
-            else metrics.rmse
+            metrics.log_loss if hasattr(last, "predict_proba") else metrics.accuracy if last is plsda else metrics.rmse
         )
     plain, has_logits = getattr(metric, "func", metric), last is logistic or last is softmax
     if metric is metrics.log_loss and has_logits:

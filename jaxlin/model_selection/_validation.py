@@ -128,7 +128,7 @@ def cross_validate(
     if kept is not None:
         kept = kept.reshape(-1, members.size, *kept.shape[len(axes) + 2 :])[:, places]
         kept = kept.reshape(*scores.shape[:-1], *kept.shape[1:])
-    return _validation(*jax.device_put((scores, info, kept, mass)), axes, scorer.higher_is_better)
+    return jax.device_put(_validation(scores, info, kept, mass, axes, scorer.higher_is_better))
 
 
 def choose(validation: Validation, *, rule: str = "best") -> dict[str, Any]:
@@ -191,16 +191,12 @@ def nested_cross_validate(
     )
     within = [np.unique(inner[outer != fold]) for fold in range(n_outer)]
     if min(map(len, within)) < 2:
-        raise InputError(
-            "Each outer fold must leave two inner folds: pass three or more folds, or inner_folds."
-        )
+        raise InputError("Each outer fold must leave two inner folds: pass three or more folds, or inner_folds.")
     table, places = _folds.members(np.r_[outer, n_outer + inner], 2 * n)
     study = _grid.Study(*arrays, np.stack([outer, inner]), np.where(table == 2 * n, n, table % n))
     splits = [(fold, -1, fold) for fold in range(n_outer)]
     splits += [(fold, other, n_outer + other) for fold in range(n_outer) for other in within[fold]]
-    scores, info, kept, mass = _grid.run(
-        model, axes, study, np.array(splits, np.int32), scorer, True, batch_size
-    )
+    scores, info, kept, mass = _grid.run(model, axes, study, np.array(splits, np.int32), scorer, True, batch_size)
 
     owner = np.array([fold if other >= 0 else -1 for fold, other, _ in splits])
     counted = mass[None] * (owner[None] == np.arange(n_outer)[:, None]).astype(mass.dtype)
@@ -214,14 +210,12 @@ def nested_cross_validate(
 
 def _convert(
     model: Any, X: Data, y: Data | None, sample_weight: Data | None, grid: Any, options: dict
-) -> Any:
+) -> tuple[pipeline.Pipeline, list[_grid.Axis], tuple[Any, Any, Any]]:
     chain, arrays = pipeline.bind(model, X, y, sample_weight, options)
     return chain, _grid.axes(chain, grid, arrays[0].dtype), arrays
 
 
-def _validation(
-    scores: Any, info: Info, kept: Any, mass: Any, axes: list[_grid.Axis], higher: bool
-) -> Validation:
+def _validation(scores: Any, info: Info, kept: Any, mass: Any, axes: list[_grid.Axis], higher: bool) -> Validation:
     numbers = {axis.key: axis.values for axis in axes if not isinstance(axis.values, tuple)}
     layout = tuple((axis.key, None if axis.key in numbers else axis.values) for axis in axes)
     return Validation(scores, info, kept, mass, numbers, layout, higher)
@@ -286,9 +280,7 @@ def _values_at(validation: Validation, place: jax.Array, sound: jax.Array) -> di
         elif traced:
             picked = jnp.asarray(values)[at]
             keep = sound.reshape(sound.shape + (1,) * (picked.ndim - sound.ndim))
-            chosen[key] = jnp.where(
-                keep, picked, jnp.nan if jnp.issubdtype(picked.dtype, jnp.floating) else -1
-            )
+            chosen[key] = jnp.where(keep, picked, jnp.nan if jnp.issubdtype(picked.dtype, jnp.floating) else -1)
         else:
             chosen[key] = np.asarray(values)[at].tolist()
     return chosen
@@ -305,14 +297,10 @@ def _nest(whole: Validation, places: jax.Array, *, rule: str) -> tuple[jax.Array
             return array.reshape(-1, *array.shape[whole.scores.ndim - 1 :])[place, fold]
 
         score, info, kept = jax.tree.map(chosen, (whole.scores, whole.info, whole.predictions))
-        inner_failure = jnp.where(
-            jnp.broadcast_to(counted != 0, whole.scores.shape), whole.info.status, 0
-        ).max()
+        inner_failure = jnp.where(jnp.broadcast_to(counted != 0, whole.scores.shape), whole.info.status, 0).max()
         status = jnp.where(sound, info.status, inner_failure)
         score, kept = _status.poison((score, kept.astype(score.dtype)), status == Status.OK)
         return place, sound, score, kept, info._replace(ok=status == Status.OK, status=status)
 
-    place, sound, scores, kept, info = jax.vmap(outer)(
-        jnp.arange(len(whole.fold_weights)), whole.fold_weights
-    )
+    place, sound, scores, kept, info = jax.vmap(outer)(jnp.arange(len(whole.fold_weights)), whole.fold_weights)
     return place, sound, Nested(scores, {}, kept.reshape(-1, *kept.shape[2:])[places], info)

@@ -48,9 +48,7 @@ def fit(function: Callable[..., Any], *arrays: np.ndarray, sample_weight: Any = 
         params, info = jax.tree.map(np.array, function(*arrays, sample_weight=weights, **options))
     if not info.ok:
         warnings.warn(
-            f"The fit did not converge in {info.n_iter} passes. Raise max_iter.",
-            ConvergenceWarning,
-            stacklevel=3,
+            f"The fit did not converge in {info.n_iter} passes. Raise max_iter.", ConvergenceWarning, stacklevel=3
         )
     return params, info
 

@@ -8,12 +8,7 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-)
+from sklearn.utils.validation import _check_sample_weight, check_consistent_length, check_is_fitted, column_or_1d
 
 import jaxlin
 from jaxlin import _inputs
@@ -83,14 +78,10 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             and getattr(self, "coef_", X[:0]).shape == (1 if binary else K, X.shape[1])
         ):
             options["start"] = (
-                {"w": self.coef_[0], "b": self.intercept_[0]}
-                if binary
-                else {"w": self.coef_.T, "b": self.intercept_}
+                {"w": self.coef_[0], "b": self.intercept_[0]} if binary else {"w": self.coef_.T, "b": self.intercept_}
             )
         model = jaxlin.logistic if binary else jaxlin.softmax
-        params, info = _bridge.fit(
-            model.fit, X, (present.cumsum() - 1)[codes], sample_weight=weights, **options
-        )
+        params, info = _bridge.fit(model.fit, X, (present.cumsum() - 1)[codes], sample_weight=weights, **options)
 
         rows = np.array([True]) if binary else present
         self.classes_ = classes
@@ -128,9 +119,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             self, penalty=("deprecated", "l2", "l1", "elasticnet", None), dual=(False,), solver=solvers
         )
         ratio: Any = {"l2": 0.0, "l1": 1.0, None: 0.0}.get(self.penalty, self.l1_ratio or 0.0)
-        if not (
-            isinstance(self.C, Real) and self.C > 0 and isinstance(ratio, Real) and 0 <= float(ratio) <= 1
-        ):
+        if not (isinstance(self.C, Real) and self.C > 0 and isinstance(ratio, Real) and 0 <= float(ratio) <= 1):
             raise InputError(
                 f"C must be positive and l1_ratio in [0, 1], but they are {self.C!r} and {self.l1_ratio!r}."
             )

@@ -66,12 +66,8 @@ class PCA(_Reducer):
         )
         X, wanted = _bridge.validate(self, X, reset=True, ensure_min_samples=2), self.n_components
         is_share = isinstance(wanted, Real) and not isinstance(wanted, Integral) and 0 < float(wanted) < 1
-        count = (
-            None if is_share or wanted is None else _inputs.count(wanted, "n_components", high=min(X.shape))
-        )
-        params, info = _bridge.fit(
-            jaxlin.pca.fit, X, n_components=count, variance=wanted if is_share else None, ddof=1
-        )
+        count = None if is_share or wanted is None else _inputs.count(wanted, "n_components", high=min(X.shape))
+        params, info = _bridge.fit(jaxlin.pca.fit, X, n_components=count, variance=wanted if is_share else None, ddof=1)
         self.mean_, self.components_ = params["mean"], params["components"]
         self.explained_variance_ = params["explained_variance"]
         self.explained_variance_ratio_ = params["explained_variance_ratio"]
@@ -137,9 +133,7 @@ class FastICA(_Reducer):
             algorithm=self.algorithm,
             key=jax.random.key(check_random_state(self.random_state).randint(2**31 - 1)),
             # scikit-learn bounds 1 - cos(angle), which is half the square of the angle.
-            tol=None
-            if self.tol >= 1e-4
-            else min((2 * self.tol) ** 0.5, 3e-4 if X.dtype == np.float32 else 1e-5),
+            tol=None if self.tol >= 1e-4 else min((2 * self.tol) ** 0.5, 3e-4 if X.dtype == np.float32 else 1e-5),
             max_iter=min(25 * _inputs.count(self.max_iter, "max_iter"), 2**31 - 1),
             allow_unconverged=True,
         )
@@ -178,13 +172,7 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
     """
 
     def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        scale: bool = True,
-        max_iter: int = 500,
-        tol: float = 1e-6,
-        copy: bool = True,
+        self, n_components: int = 2, *, scale: bool = True, max_iter: int = 500, tol: float = 1e-6, copy: bool = True
     ) -> None:
         self.n_components = n_components
         self.scale = scale
@@ -202,11 +190,7 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
         k = _inputs.count(self.n_components, "n_components", high=min(X.shape))
         params, _ = _bridge.fit(jaxlin.pls.fit, X, y.reshape(len(y), -1), n_components=k, scale=self.scale)
         bessel = (len(X) / (len(X) - 1)) ** 0.5 if self.scale else 1
-        self._x_mean, self._x_std, self._y_std = (
-            params["mean"],
-            params["scale"] * bessel,
-            params["y_scale"] * bessel,
-        )
+        self._x_mean, self._x_std, self._y_std = (params["mean"], params["scale"] * bessel, params["y_scale"] * bessel)
         self.x_weights_, self.x_loadings_, self.x_rotations_ = (
             params[key].T for key in ("weights", "loadings", "rotations")
         )
@@ -218,9 +202,7 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
         # Each component's Y scores come from the Y that the earlier ones left.
         q, T = self.y_loadings_, self.x_scores_
         lengths = (q**2).sum(0)
-        self.y_scores_ = (self._scaled_targets(y) @ q - T @ np.triu(q.T @ q, 1)) / np.where(
-            lengths > 0, lengths, 1
-        )
+        self.y_scores_ = (self._scaled_targets(y) @ q - T @ np.triu(q.T @ q, 1)) / np.where(lengths > 0, lengths, 1)
         return self
 
     def transform(self, X: Any, y: Any = None) -> Any:
@@ -229,10 +211,7 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
         return (
             scores
             if y is None
-            else (
-                scores,
-                self._scaled_targets(check_array(y, dtype=_FLOATS, ensure_2d=False)) @ self.y_rotations_,
-            )
+            else (scores, self._scaled_targets(check_array(y, dtype=_FLOATS, ensure_2d=False)) @ self.y_rotations_)
         )
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:

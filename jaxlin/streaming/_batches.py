@@ -45,11 +45,7 @@ class Batches:
                 except InputError as error:
                     raise InputError(f"In batch {number}: {error}") from None
                 if self.passes == 1 and table.dtype != X.dtype == np.float32 and len(X):
-                    both = (
-                        np.asarray(table)
-                        if extremes is None
-                        else np.vstack([extremes, table.min(0), table.max(0)])
-                    )
+                    both = np.asarray(table) if extremes is None else np.vstack([extremes, table.min(0), table.max(0)])
                     extremes, named = (
                         np.stack([both.min(0), both.max(0)]),
                         batch[0] if isinstance(batch, tuple) else batch,
@@ -64,7 +60,8 @@ class Batches:
                 bar.update(len(X))
         if self.passes > 1 and seen != self.n_rows:
             raise InputError(
-                f"The source gave {self.n_rows} rows at first, but {seen} in {description}. It must give the same each time."
+                f"The source gave {self.n_rows} rows at first, but {seen} in {description}. "
+                "It must give the same each time."
             )
         if not seen:
             raise InputError("The source is empty, or is an iterator that has been spent.")
@@ -74,24 +71,16 @@ class Batches:
 
     def _raw(self) -> Iterator[Any]:
         source = self.source() if callable(self.source) else self.source
-        arrays = source if isinstance(source, tuple) else (source,)
-        shapes = [getattr(array, "shape", ()) for array in arrays]
-        if (
-            not shapes
-            or len(shapes[0]) != 2
-            or (not self.supervised and len(shapes) > 1 and len(shapes[1]) == 2)
-        ):
+        arrays: tuple[Any, ...] = source if isinstance(source, tuple) else (source,)
+        shapes: list[Any] = [getattr(array, "shape", ()) for array in arrays]
+        if not shapes or len(shapes[0]) != 2 or (not self.supervised and len(shapes) > 1 and len(shapes[1]) == 2):
             if not hasattr(source, "__iter__"):
-                raise InputError(
-                    "The source must be an array, an iterable of batches, or a function that returns one."
-                )
+                raise InputError("The source must be an array, an iterable of batches, or a function that returns one.")
             return iter(source)
         if len({len(array) for array in arrays}) > 1:
             raise InputError(f"The source's arrays must have the same rows, but have shapes {shapes}.")
         step = max(_FEWEST_ROWS, _SLICE_ELEMENTS // max(shapes[0][1], 1))
-        return (
-            tuple(array[start : start + step] for array in arrays) for start in range(0, len(arrays[0]), step)
-        )
+        return (tuple(array[start : start + step] for array in arrays) for start in range(0, len(arrays[0]), step))
 
     def _convert(self, batch: Data) -> tuple[Converted, ...]:
         parts = list(batch) if isinstance(batch, tuple) else [batch]
@@ -112,22 +101,18 @@ class Batches:
             return table, X, None, None
         self.dtype, self.width, self.columns = X.dtype, X.shape[1], columns
         self.length = self.length or max(len(X), _FEWEST_ROWS)
-        weights = (
-            _inputs.weights(parts[-1], X) if len(parts) - self.supervised == 2 else np.ones(len(X), X.dtype)
-        )
+        weights = _inputs.weights(parts[-1], X) if len(parts) - self.supervised == 2 else np.ones(len(X), X.dtype)
         if not np.all((weights >= 0) & (weights < np.inf)):
             raise InputError("the weights must be finite and not negative.")
-        y = (
-            _inputs.targets(parts[1], "y", len(X), X.dtype, trailing=self.trailing)
-            if self.supervised
-            else None
-        )
+        y = _inputs.targets(parts[1], "y", len(X), X.dtype, trailing=self.trailing) if self.supervised else None
         self.trailing = None if y is None else y.shape[1:]
         if self.passes == 1:
-            for name, original, values in [("X", parts[0], X), ("y", parts[self.supervised], y)][
-                : 1 + self.supervised
-            ]:
-                if not np.isfinite(values).all() and (where := describe_nonfinite(original, name, weights)):
+            for name, original, values in [("X", parts[0], X), ("y", parts[self.supervised], y)]:
+                if (
+                    values is not None
+                    and not np.isfinite(values).all()
+                    and (where := describe_nonfinite(original, name, weights))
+                ):
                     raise InputError(where)
         return table, X, y, weights
 

@@ -34,10 +34,7 @@ def logistic(source: Any, **options: Any) -> tuple[Params, Info]:
 def softmax(source: Any, *, n_classes: int | None = None, **options: Any) -> tuple[Params, Info]:
     """`jaxlin.softmax.fit` on a source of X (n, d) and y (n,), with the options of `streaming.logistic`."""
     return _fit(
-        "softmax",
-        source,
-        None if n_classes is None else _inputs.count(n_classes, "n_classes", low=2),
-        **options,
+        "softmax", source, None if n_classes is None else _inputs.count(n_classes, "n_classes", low=2), **options
     )
 
 
@@ -75,14 +72,13 @@ def _block_total(
     largest: bool,
 ) -> Any:
     y = jnp.where(weights > 0, y.ravel(), 0)
-    return Rows(weights * class_share[y.astype(jnp.int32)], X, y).total(
-        term, *args, rows=rows, largest=largest
-    )
+    return Rows(weights * class_share[y.astype(jnp.int32)], X, y).total(term, *args, rows=rows, largest=largest)
 
 
-def _survey(batches: Batches, n_classes: int | None) -> tuple[_reducers.Totals, np.ndarray]:
-    """The first pass: the moments of X, and each class's weight."""
-    found, classes = None, np.zeros(n_classes or 2)
+def _survey(batches: Batches, n_classes: int | None) -> tuple[_reducers.Totals, np.ndarray, np.ndarray]:
+    """The first pass: the moments of X, each class's weight, and which columns look constant in the first rows."""
+    found, rare = None, np.zeros((), bool)
+    classes: np.ndarray = np.zeros(n_classes or 2)
     for X, y, weights in batches:
         weights = np.asarray(weights)
         labels = np.asarray(_inputs.vector(y, "y"))[weights > 0]
@@ -91,9 +87,11 @@ def _survey(batches: Batches, n_classes: int | None) -> tuple[_reducers.Totals, 
         counts = np.bincount(labels.astype(int), weights[weights > 0], len(classes))
         classes = counts + np.pad(classes, (0, len(counts) - len(classes)))
         part = _reducers.of_block(X, None, weights, full=True)
+        if found is None or not found.weight:
+            rare = np.ptp(np.asarray(X)[weights > 0][:48], axis=0) == 0 if part.weight else rare
         found = part if found is None else _reducers.merge(found, part)
     assert found is not None
-    return _reducers.finished(found, batches), classes
+    return _reducers.finished(found, batches), classes, rare
 
 
 @precise
@@ -116,11 +114,11 @@ def _fit(
             "This fit reads its source several times, so an iterator will not do. Pass a function that returns one."
         )
     batches = Batches(source, True, progress)
-    found, classes = _survey(batches, n_classes)
+    found, classes, rare = _survey(batches, n_classes)
     d, dtype, K = len(found.mean), found.dtype, 1 if model == "logistic" else len(classes)
     balanced, given = calls.class_weights(class_weight, len(classes), dtype)
     factors = (
-        found.count / len(classes) / np.where(classes > 0, classes, 1)
+        found.weight / len(classes) / np.where(classes > 0, classes, 1)
         if balanced
         else np.ones_like(classes)
         if given is None
@@ -128,10 +126,12 @@ def _fit(
     )
     count = float(classes @ factors)
     l2, max_iter = _inputs.number(l2, "l2", dtype, each=d), _inputs.limit(max_iter)
-    tol = _inputs.number(solve.default_tol(found.n_rows, d, K, dtype) if tol is None else tol, "tol", dtype)
+    tol = _inputs.number(solve.default_tol((found.n_rows, d), K, dtype) if tol is None else tol, "tol", dtype)
     start = None if start is None else calls.start_for(model, start, d, K, dtype)
 
-    frame, _, correlation = jax.tree.map(lambda array: jnp.asarray(array.astype(dtype)), found.moments())
+    with jax.enable_x64(True):
+        frame, _, correlation = jax.tree.map(lambda a: a if a.dtype == bool else a.astype(dtype), found.moments())
+    frame = frame._replace(erratic=frame.varies & rare)
     shares = jnp.asarray(classes * factors / (count or 1), dtype)
     status = _status.first_failure(
         (~is_size(jnp.asarray(factors)), Status.BAD_WEIGHTS), (~is_size(l2), Status.BAD_OPTION)
@@ -144,8 +144,7 @@ def _fit(
     objective = build(frame, l2 / count, None, _inputs.flag(fit_intercept, "fit_intercept"))
     offset = (frame.centre - objective.centre) / objective.unit
     spectrum = shared.decompose(
-        correlation * functools.reduce(jnp.outer, [frame.unit / objective.unit] * 2)
-        + jnp.outer(offset, offset)
+        correlation * functools.reduce(jnp.outer, [frame.unit / objective.unit] * 2) + jnp.outer(offset, offset)
     )
     progress_ = solve.approach(
         stream,

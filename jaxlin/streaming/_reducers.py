@@ -27,21 +27,22 @@ _COVARIANCE_NOISE = 3e-8  # The root of float64's rounding errors in a covarianc
 class Totals(NamedTuple):
     """All that the reducers need to know of some rows. It can stand in for their source."""
 
-    count: float  #: the total weight
+    weight: float  #: the total
     mean: np.ndarray  #: (d + m,) of X's columns, then Y's
-    covariance: np.ndarray  #: (d + m, d + m) divided by the count, or its diagonal alone
+    covariance: np.ndarray  #: (d + m, d + m) divided by the weight, or its diagonal alone
     n_rows: int
     y_shape: tuple[int, ...] | None  #: () for a target (n,), (m,) for (n, m), and None without one
     dtype: np.dtype  #: of the data, and so of the params
 
     def moments(self, columns: slice = slice(None)) -> Moments:
-        """These columns' moments, in the frame of their own means and deviations."""
+        """These columns' moments, in the frame of their own means and deviations. It needs x64 on."""
         full = self.covariance.ndim == 2
         covariance = self.covariance[columns, columns] if full else self.covariance[columns]
         spread = np.sqrt(np.maximum(np.diagonal(covariance) if full else covariance, 0))
         unit = np.where(spread > 0, spread, 1)
         scatter = covariance / (np.outer(unit, unit) if full else unit**2)
-        return Moments(Frame(self.mean[columns], unit, spread), np.zeros_like(unit), scatter)  # type: ignore[arg-type]
+        frame: Any = self.mean[columns], unit, spread > 0, np.zeros(len(unit), bool), np.True_
+        return jax.device_put(Moments(Frame(*frame), jnp.zeros(len(unit)), scatter))
 
 
 def totals(source: Any, *, supervised: bool = False, progress: bool = True) -> Totals:
@@ -59,21 +60,17 @@ def merge(*parts: Totals) -> Totals:
 def standardize(source: Any, *, progress: bool = True) -> tuple[Params, Info]:
     """`jaxlin.standardize.fit` in one pass over a source of X (n, d)."""
     found = _totals(source, False, progress, full=False)
-    frame = found.moments().frame
+    with jax.enable_x64(True):
+        frame = found.moments().frame
     return _deliver(
         {"mean": frame.centre, "scale": frame.unit},
-        Info(np.True_, np.int32(0), np.int32(0), np.zeros(())),
+        _status.finish({}, jnp.int32(Status.OK), 0, jnp.zeros(()))[1],
         found.dtype,
-    )  # type: ignore[arg-type]
+    )
 
 
 def pca(
-    source: Any,
-    *,
-    n_components: int | None = None,
-    variance: Data | None = None,
-    ddof: Data = 0,
-    progress: bool = True,
+    source: Any, *, n_components: int | None = None, variance: Data | None = None, ddof: Data = 0, progress: bool = True
 ) -> tuple[Params, Info]:
     """`jaxlin.pca.fit` in one pass over a source of X (n, d). It holds a matrix of size d × d.
 
@@ -88,9 +85,7 @@ def pca(
     found = _totals(source, False, progress, full=True)
     with jax.enable_x64(True):
         numbers, k = _pca._options((found.n_rows, len(found.mean)), np.float64, n_components, variance, ddof)
-        params, info, count = _fit_pca(
-            found.moments(), found.count, float(np.finfo(found.dtype).eps), *numbers, k=k
-        )
+        params, info, count = _fit_pca(found.moments(), found.weight, float(np.finfo(found.dtype).eps), *numbers, k=k)
         params = _reducer.trim(params, count, _pca._SHAPES)
     return _deliver(params, info, found.dtype)
 
@@ -101,17 +96,9 @@ def pls(source: Any, *, n_components: int, scale: bool = True, progress: bool = 
     d = len(found.mean) - int(np.prod(found.y_shape or ()))
     k = _inputs.count(n_components, "n_components", high=min(found.n_rows, d))
     with jax.enable_x64(True):
-        moments, eps = (
-            (found.moments(slice(d)), found.moments(slice(d, None))),
-            float(np.finfo(found.dtype).eps),
-        )
+        moments, eps = ((found.moments(slice(d)), found.moments(slice(d, None))), float(np.finfo(found.dtype).eps))
         params, info = _fit_pls(
-            *moments,
-            found.covariance[:, :d],
-            eps,
-            k=k,
-            scale=_inputs.flag(scale, "scale"),
-            trailing=found.y_shape,
+            *moments, found.covariance[:, :d], eps, k=k, scale=_inputs.flag(scale, "scale"), trailing=found.y_shape
         )
     return _deliver(params, info, found.dtype)
 
@@ -125,7 +112,7 @@ def of_block(X: Converted, Y: Converted | None, weights: Converted, full: bool) 
 
 def finished(found: Totals, batches: Batches) -> Totals:
     """The totals of a whole pass."""
-    if found.count == 0:
+    if found.weight == 0:
         raise InputError("Every row of the source has weight 0.")
     return found._replace(n_rows=batches.n_rows)
 
@@ -140,13 +127,13 @@ def _totals(source: Any, supervised: bool, progress: bool, full: bool) -> Totals
 
 
 def _merge(a: Totals, b: Totals) -> Totals:
-    both = {"n_rows": a.n_rows + b.n_rows, "dtype": np.promote_types(a.dtype, b.dtype)}
-    if not (a.count and b.count):
-        return (a if a.count else b)._replace(**both)
-    share, gap = b.count / (a.count + b.count), b.mean - a.mean
+    both: dict[str, Any] = {"n_rows": a.n_rows + b.n_rows, "dtype": np.promote_types(a.dtype, b.dtype)}
+    if not (a.weight and b.weight):
+        return (a if a.weight else b)._replace(**both)
+    share, gap = b.weight / (a.weight + b.weight), b.mean - a.mean
     between = share * (1 - share) * (np.outer(gap, gap) if a.covariance.ndim == 2 else gap**2)
     covariance = (1 - share) * a.covariance + share * b.covariance + between
-    return a._replace(count=a.count + b.count, mean=a.mean + share * gap, covariance=covariance, **both)
+    return a._replace(weight=a.weight + b.weight, mean=a.mean + share * gap, covariance=covariance, **both)
 
 
 def _deliver(params: Params, info: Info, dtype: np.dtype) -> tuple[Params, Info]:
@@ -165,36 +152,25 @@ def _measure(X: jax.Array, Y: jax.Array | None, weights: jax.Array, *, full: boo
 
 
 def _noise(frame: Frame, eps: jax.Array) -> jax.Array:
-    return eps * frame.size + _COVARIANCE_NOISE * frame.spread
+    return eps * frame.size + _COVARIANCE_NOISE * frame.unit * frame.varies
 
 
 @compiled
-def _fit_pca(
-    moments: Moments, n: jax.Array, eps: jax.Array, variance: Any, ddof: jax.Array, *, k: int
-) -> Any:
+def _fit_pca(moments: Moments, n: jax.Array, eps: jax.Array, variance: Any, ddof: jax.Array, *, k: int) -> Any:
     unit, yes = moments.frame.common_unit, jnp.asarray(True)
 
     def covariance_in(basis: jax.Array, scale: jax.Array) -> jax.Array:
-        scaled = basis * (moments.frame.spread / unit)[None] / scale[:, None]
+        scaled = basis * (moments.frame.unit * moments.frame.varies / unit)[None] / scale[:, None]
         return scaled @ moments.scatter @ scaled.T
 
     axes, n_iter = _axes.from_moments(moments, unit, covariance_in, _noise(moments.frame, eps) / unit, k, yes)
     axes, count = _pca._select(axes, variance)
-    return *_pca._conclude(
-        axes, moments, n, yes, variance, ddof, n_iter
-    ), count if variance is not None else k
+    return *_pca._conclude(axes, moments, n, yes, variance, ddof, n_iter), count if variance is not None else k
 
 
 @compiled
 def _fit_pls(
-    of_x: Moments,
-    of_y: Moments,
-    covariance: jax.Array,
-    eps: jax.Array,
-    *,
-    k: int,
-    scale: bool,
-    trailing: tuple,
+    of_x: Moments, of_y: Moments, covariance: jax.Array, eps: jax.Array, *, k: int, scale: bool, trailing: tuple
 ) -> Any:
     x, y = _covariation.scaling(of_x, scale), _covariation.scaling(of_y, scale)
     x = x._replace(noise=jnp.where(of_x.frame.varies, _noise(of_x.frame, eps) / x.unit, 0))
@@ -203,4 +179,4 @@ def _fit_pls(
         return jnp.concatenate([u / x.unit[None], v / y.unit[None]], axis=1) @ covariance / x.unit[None]
 
     status = _status.first_failure((~of_x.frame.varies.any(), Status.NO_VARIANCE))
-    return _pls._conclude(product, x, y, status, k, scale, trailing)
+    return _pls._conclude(_covariation.extract(product, x, len(y.unit), k), x, y, status, scale, trailing)
