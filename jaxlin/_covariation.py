@@ -91,11 +91,16 @@ def strongest_components(
 
     if X.size <= _MOST_COPIED:
         return careful()
-    inverse, eps = jnp.where(x.deviation > 0, 1 / x.unit, 0), jnp.finfo(X.dtype).eps
+    inverse = jnp.where(x.deviation > 0, 1 / x.unit, 0)
     found = extract(product, x, m, k, cross=in_place(y.apply(Y).T))
-    reach = jnp.abs(found.rotations)
+    return _loop.otherwise(is_accurate(found, x), found, careful)
+
+
+def is_accurate(found: Components, x: Scaling) -> jax.Array:
+    """Whether every component's variance stands far above the rounding errors of a quick product."""
+    reach, eps = jnp.abs(found.rotations), jnp.finfo(found.variance.dtype).eps
     rounding = eps * (reach @ x.deviation) ** 2 + _moments.length(reach * x.noise[None]) * jnp.sqrt(found.variance)
-    return _loop.otherwise((rounding < 3e3 * eps**0.95 * found.variance).all(), found, careful)
+    return (rounding < 3 * eps**0.5 * found.variance).all()
 
 
 @strongest_components.defjvp

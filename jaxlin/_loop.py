@@ -43,6 +43,14 @@ def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> 
     return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1]
 
 
+def in_batches(function: Callable[[jax.Array], State], items: jax.Array, most: int) -> State:
+    """`vmap` in equal batches of at most `most` lanes. Unlike `lax.map`, it traces `function` only once."""
+    count = -(-len(items) // most)
+    batches = items[jnp.arange(count * -(-len(items) // count)).reshape(count, -1) % len(items)]
+    results = jax.lax.map(jax.vmap(function), batches)
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[: len(items)], results)
+
+
 def lane_by_lane(function: Callable[..., State], blank: State, *args: Any) -> State:
     """Call `function(previous, *args)` so that `vmap` runs it for one lane at a time.
 

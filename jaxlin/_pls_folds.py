@@ -1,8 +1,8 @@
 """Out-of-fold PLS predictions without refitting from scratch, after Engstrøm and Jensen.
 
-The data is centred once, and each fold corrects the covariance for the rows that it holds out. With few folds
-the covariance is applied through the rows, read once for all folds. With many, the rows are first compressed
-to d + m that have the same covariance, and each fold subtracts its own.
+The data is centred once, and each fold corrects the covariance for the rows that it holds out. Large folds
+subtract their own products from the whole's. Small ones subtract their rows from d + m rows that have the
+whole's covariance. Wide data is multiplied as it is, once for all folds.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _axes, _covariation, _loop, _moments, _rows
-from jaxlin._covariation import Components, Scaling
+from jaxlin._covariation import Components, Scaling, covariances
 
 _LANE_ELEMENTS = 1 << 21  # Bounds the state of the folds that are solved at once.
 
@@ -26,37 +26,66 @@ def predictions(
     (n, d), m = X.shape, Y.shape[1]
     moments = _moments.moments(share, X), _moments.moments(share, Y)
     x, y = (_covariation.scaling(found, True) for found in moments)
-    compress = n > 2 * (d + m) and len(members) > 32
-    factor = _compressed(share, X, Y, x, y) if compress else None
+    h = members.shape[1]
+    by_products = h >= d and X.size > _LANE_ELEMENTS // 8
+    compress = not by_products and n > 2 * (d + m) and len(members) > 32
 
     def held_out(rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         weight = share.at[rows].get(mode="fill", fill_value=0)
         return weight, X.at[rows].get(mode="clip"), Y.at[rows].get(mode="clip")
 
-    def downdated(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        weight, X_out, Y_out = held_out(rows)
-        Z, T = x.apply(_rows.present(weight, X_out)), y.apply(_rows.present(weight, Y_out))
-        left = 1 - weight.sum()
-        (fold_x, x_shift, x_sound), (fold_y, y_shift, y_sound) = (
-            _without(whole, weight, values, left, scale) for whole, values in [(x, Z), (y, T)]
+    def scaled(weight: jax.Array, X: jax.Array, Y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _rows.present(weight, x.apply(X)), _rows.present(weight, y.apply(Y))
+
+    def summarised(rows: jax.Array) -> tuple[jax.Array, ...]:
+        """A fold's weight, and its sums of X and Y, of their squares, and if need be of their products with X."""
+        weight, *values = held_out(rows)
+        root = jnp.sqrt(weight)
+        Z, T = (part * root[:, None] for part in scaled(weight, *values))
+        products = jnp.concatenate([_moments.gram(Z), T.T @ Z]) if by_products else Z[:0]
+        return (
+            weight.sum(),
+            root @ Z,
+            root @ T,
+            jnp.diagonal(products) if by_products else (Z**2).sum(0),
+            (T**2).sum(0),
+            products,
         )
+
+    summaries = jax.lax.map(summarised, members) if by_products else None
+    whole: Any = (
+        summaries[-1].sum(0) if summaries else _compressed(share, X, Y, x, y) if compress else scaled(share, X, Y)
+    )
+
+    def downdated(fold: jax.Array) -> tuple[jax.Array, jax.Array]:
+        rows = members[fold]
+        weight, X_out, Y_out = held_out(rows)
+        out, x_sum, y_sum, x_squares, y_squares, own = [a[fold] for a in summaries] if summaries else summarised(rows)
+        fold_x, x_shift, x_sound = _without(x, x_sum, x_squares, 1 - out, scale)
+        fold_y, y_shift, y_sound = _without(y, y_sum, y_squares, 1 - out, scale)
         to_x, to_y = (x.unit / fold_x.unit)[None], (y.unit / fold_y.unit)[None]
-        through_rows = _covariation.through_rows(share.at[rows].set(0, mode="drop"), X, Y, x, y)
+        Z, T = scaled(weight, X_out, Y_out)
+        rest = whole - own if by_products else share.at[rows].set(0, mode="drop")
 
         def product(u: jax.Array, v: jax.Array) -> jax.Array:
             u, v = u * to_x, v * to_y
-            if factor is None:
-                raw = through_rows(u, v)
+            if by_products:
+                raw = jnp.concatenate([u, v], axis=1) @ rest
+            elif compress:
+                raw = covariances(jnp.ones(d + m, X.dtype), whole[0], whole[1], u, v) - covariances(weight, Z, T, u, v)
             else:
-                whole = _covariation.covariances(jnp.ones(d + m, X.dtype), *factor, u, v)
-                raw = whole - _covariation.covariances(weight, Z, T, u, v)
-            return (raw / left - jnp.outer(u @ x_shift + v @ y_shift, x_shift)) * to_x
+                raw = covariances(rest, whole[0], whole[1], u, v)
+            return (raw / (1 - out) - jnp.outer(u @ x_shift + v @ y_shift, x_shift)) * to_x
 
         components = _covariation.extract(product, fold_x, m, k)
-        # Subtraction cannot show a direction that only the held-out rows span, so those folds are redone.
-        scores = jnp.einsum("kd,hd->kh", components.rotations * to_x, Z)
-        outlying = (scores**2 @ weight > 100 * components.variance).any() & compress
-        return _predict(components, fold_x, fold_y, X_out), x_sound & y_sound & ~outlying
+        sound = x_sound & y_sound
+        if by_products:
+            sound &= _covariation.is_accurate(components, fold_x)
+        elif compress:  # Subtraction cannot show a direction that only the held-out rows span.
+            sound &= (
+                jnp.einsum("kd,hd->kh", components.rotations * to_x, Z) ** 2 @ weight <= 100 * components.variance
+            ).all()
+        return _predict(components, fold_x, fold_y, X_out), sound
 
     def refitted(rows: jax.Array) -> jax.Array:
         train = share.at[rows].set(0, mode="drop")
@@ -65,12 +94,8 @@ def predictions(
         components = _covariation.extract(_covariation.through_rows(train, X, Y, x, y), x, m, k)
         return _predict(components, x, y, held_out(rows)[1])
 
-    per_lane = (3 * k + members.shape[1]) * d + (0 if compress else n)
-    batches = -(-len(members) // max(16, _LANE_ELEMENTS // per_lane))
-    padded = jnp.resize(members, (batches, -(-len(members) // batches), members.shape[1]))
-    quick = jax.tree.map(
-        lambda a: a.reshape(-1, *a.shape[2:])[: len(members)], jax.lax.map(jax.vmap(downdated), padded)
-    )
+    lanes = 1 if by_products else max(16, _LANE_ELEMENTS // ((3 * k + h) * d + (0 if compress else n)))
+    quick = _loop.in_batches(downdated, jnp.arange(len(members)), lanes)
 
     def settle(fold: Any) -> jax.Array:
         rows, (predicted, sound) = fold
@@ -78,13 +103,17 @@ def predictions(
 
     positive = (share > 0).astype(jnp.int32)
     empty = positive.at[members].get(mode="fill", fill_value=0).sum(1) == positive.sum()
-    return jax.lax.map(settle, (members, quick)), empty, [found.frame for found in moments]
+    return (
+        _loop.otherwise(quick[1].all(), quick[0], lambda: jax.lax.map(settle, (members, quick))),
+        empty,
+        [found.frame for found in moments],
+    )
 
 
-def _without(whole: Scaling, weight: jax.Array, Z: jax.Array, left: jax.Array, scale: bool) -> Any:
-    """The scaling without the held-out rows Z, its mean in the whole's units, and whether it is accurate."""
-    shift = -(weight @ Z) / left
-    variance = (whole.deviation**2 - weight @ Z**2) / left - shift**2
+def _without(whole: Scaling, sums: jax.Array, squares: jax.Array, left: jax.Array, scale: bool) -> Any:
+    """The scaling without rows that have these sums, its mean in the whole's units, and whether it is accurate."""
+    shift = -sums / left
+    variance = (whole.deviation**2 - squares) / left - shift**2
     varies = whole.deviation > 0
     deviation = jnp.where(varies, jnp.sqrt(variance), 1) * whole.unit
     unit = (

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _axes, _inputs, _moments, _rows, _status, pipeline
+from jaxlin import _axes, _inputs, _loop, _moments, _rows, _status, pipeline
 from jaxlin._compile import compiled
 from jaxlin._errors import ConvergenceWarning, InputError
 from jaxlin._glm import calls, firth, hessian, likelihood, programs
@@ -152,9 +152,7 @@ def _bootstrap(
             drawn = _status.poison(jax.random.multinomial(key, total.round(), share, dtype=X.dtype), valid)
         return model.fit(X, y, sample_weight=drawn)
 
-    batches = -(-count // batch_size)
-    keys = jax.random.split(key, batches * -(-count // batches)).reshape(batches, -1)
-    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], jax.lax.map(jax.vmap(refit), keys))
+    return _loop.in_batches(refit, jax.random.split(key, count), batch_size)
 
 
 def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tuple[jax.Array, ...]:

@@ -21,7 +21,10 @@ def peer(X, Y, k, scale=True):
     return PLSRegression(k, scale=scale, tol=1e-24, max_iter=20_000).fit(X, Y)
 
 
-@pytest.mark.parametrize(("n", "d", "m", "scale"), [(60, 8, 0, True), (30, 90, 3, False), (60, 8, 20, True)])
+@pytest.mark.parametrize(
+    ("n", "d", "m", "scale"),
+    [(60, 8, 0, True), (30, 90, 3, False), (60, 8, 20, True), (9000, 30, 0, True), (300, 900, 2, False)],
+)
 def test_equals_scikit_learn_for_every_count(n, d, m, scale, dtype):
     (X, Y), tol = data(n, d, m), by_precision(dtype, 1e-3, 1e-7)
     params, _ = pls.fit(X, Y, n_components=4, scale=scale)
@@ -39,6 +42,15 @@ def test_twenty_components_of_real_spectra(dtype):
     X, y = table.filter(like="x_").to_numpy(), table.fat.to_numpy()
     assert_same(
         pls.predict(pls.fit(X, y, n_components=20)[0], X), peer(X, y, 20).predict(X), by_precision(dtype, 2e-3, 1e-8)
+    )
+
+
+@pytest.mark.parametrize(("n", "d"), [(9000, 30), (300, 900)])
+def test_large_fits_stay_accurate_with_large_means_and_low_rank(n, d, rng):
+    base, y = data(n, 3, 0)
+    X = np.float32(base @ rng.standard_normal((3, d)) + 1e3)
+    assert_same(
+        pls.predict(pls.fit(X, y, n_components=4)[0], X), peer(np.float64(X), y, 3).predict(np.float64(X)), 1e-4
     )
 
 
@@ -72,7 +84,9 @@ def test_discriminant_analysis_is_pls_on_indicators():
         plsda.fit(X, y - 1, n_components=2)
 
 
-@pytest.mark.parametrize(("n", "d", "m", "count", "scale"), [(50, 6, 0, 50, True), (41, 60, 2, 4, False)])
+@pytest.mark.parametrize(
+    ("n", "d", "m", "count", "scale"), [(50, 6, 0, 50, True), (41, 60, 2, 4, False), (9000, 30, 0, 5, True)]
+)
 def test_cross_val_predict_equals_refitting(n, d, m, count, scale, dtype):
     X, Y = data(n, d, m)
     X[0, 0], X[:, 1], Y[2] = (1e4, np.arange(n) == 1, 1e5)  # outliers, and a column that one fold finds constant

@@ -61,9 +61,7 @@ def search(
         first = jnp.isinf(old.loss)
         rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
         # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
-        # A logit's rounding error limits the accuracy. It is excused while its effect on the loss is negligible.
-        excused = jnp.minimum(jnp.sqrt(10 * eps / jnp.abs(old.loss)), 0.1)
-        blur = jnp.minimum(2 * eps * jnp.linalg.norm(old.theta), excused)
+        blur = jnp.minimum(2 * eps * jnp.linalg.norm(old.theta), 1e-3)  # a logit's rounding error, within reason
         rise = jnp.where(jnp.abs(rise) < (100 * eps + blur) * jnp.abs(old.loss), slope, rise)
         rise += lasso.change(objective, old.theta, move)
         promised = state.length * state.gain

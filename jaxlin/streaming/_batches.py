@@ -101,7 +101,7 @@ class Batches:
             return table, X, None, None
         self.dtype, self.width, self.columns = X.dtype, X.shape[1], columns
         self.length = self.length or max(len(X), _FEWEST_ROWS)
-        weights = _inputs.weights(parts[-1], X) if len(parts) - self.supervised == 2 else np.ones(len(X), X.dtype)
+        weights: Any = _inputs.weights(parts[-1], X) if len(parts) - self.supervised == 2 else np.ones(len(X), X.dtype)
         if not np.all((weights >= 0) & (weights < np.inf)):
             raise InputError("the weights must be finite and not negative.")
         y = _inputs.targets(parts[1], "y", len(X), X.dtype, trailing=self.trailing) if self.supervised else None
