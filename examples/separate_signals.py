@@ -7,9 +7,9 @@ from jaxlin import ica, information, plot
 
 rng = np.random.default_rng(0)
 time = np.linspace(0, 4, 4000)
-hum, sawtooth, clicks = np.sin(2 * np.pi * 12.3 * time), (1.7 * time) % 1, rng.laplace(size=4000) ** 3 / 30
+hum, sawtooth, noise = np.sin(2 * np.pi * 12.3 * time), (1.7 * time) % 1, 0.2 * rng.laplace(size=4000)
 mixing = np.array([[1.0, 2.0, 0.5], [0.6, -3.0, 1.0], [-0.8, 1.5, 1.2]])
-X = np.c_[hum, sawtooth, clicks] @ mixing.T
+X = np.c_[hum, sawtooth, noise] @ mixing.T
 
 params, _ = ica.fit(X)
 S = ica.transform(params, X)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -153,6 +154,7 @@ def extract(
         done = jax.tree.map(lambda rows, row: rows.at[index].set(row), done, found)
         return (done, jnp.where(real, cross - jnp.outer(found.y_loadings, image[0]), 0)), found
 
+    chex.assert_equal_shape(list(x))
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
     cross = product(jnp.zeros((m, d), dtype), eye) if cross is None else cross
     return jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))[1]

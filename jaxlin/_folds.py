@@ -8,15 +8,15 @@ from jaxlin._errors import InputError
 from jaxlin._types import Data
 
 
-def numbered(folds: Data, n: int) -> tuple[np.ndarray, int]:
+def numbered(folds: Data, n: int, name: str = "folds") -> tuple[np.ndarray, int]:
     """Each row's fold from 0, and how many there are."""
     if isinstance(folds, jax.core.Tracer):
-        raise InputError("folds sets shapes, so it cannot be traced. Make the folds outside jit and vmap.")
+        raise InputError(f"{name} sets shapes, so it cannot be traced. Make the folds outside jit and vmap.")
     if np.shape(folds) != (n,):
-        raise InputError(f"folds must give a fold for each of {n} rows. model_selection.kfold makes them.")
-    numbers, names = labels._encode(folds, "folds")
+        raise InputError(f"{name} must give a fold for each of {n} rows. model_selection.kfold makes them.")
+    numbers, names = labels._encode(folds, name)
     if len(names) < 2:
-        raise InputError("folds must hold at least two different folds.")
+        raise InputError(f"{name} must hold at least two different folds.")
     return numbers, len(names)
 
 

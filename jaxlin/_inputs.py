@@ -129,7 +129,9 @@ def key(value: Any) -> jax.Array:
         return value
     if shape == (2,) and dtype == np.uint32:
         return jax.random.wrap_key_data(value)
-    raise InputError("key must be one random key, such as jax.random.key(0). To use several, use jax.vmap.")
+    raise InputError(
+        "key must be one random key, such as jax.random.key(0). For several, use jax.random.split and jax.vmap."
+    )
 
 
 def host_generator(value: Any) -> np.random.Generator:

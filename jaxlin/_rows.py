@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -49,6 +50,7 @@ def total(
     rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
     derivative rules call `term` on all rows instead.
     """
+    chex.assert_shape(share, (X.shape[axis],))
     size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1 + axis], 32))
     combine, reduce = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 

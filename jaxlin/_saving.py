@@ -35,6 +35,8 @@ def save(path: str | os.PathLike[str], params: Mapping[str, Any], *, metadata: A
         raise InputError(f"metadata must be what JSON can hold: {error}") from error
     arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
     target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: there is no folder {target.parent}.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

@@ -90,7 +90,8 @@ _REMEDIES = {
         "Add a penalty (l2=1.0), pass firth=True to logistic.fit, or drop the columns that separate them."
     ),
     Status.NO_CONVERGENCE: (
-        "The fit did not converge. Raise max_iter or tol, or pass allow_unconverged=True for the last iterate. "
+        "The fit did not converge. Raise max_iter or tol; outside cross-validation, allow_unconverged=True gives the "
+        "last iterate. "
         "If columns are nearly collinear, float32 may be too coarse: standardize and penalise them, or turn on x64."
     ),
     Status.DIVERGED: "The iterates became NaN or infinite. Lower the learning rate, or rescale the data.",

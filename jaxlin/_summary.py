@@ -58,7 +58,9 @@ class Summary:
         for row in self.rows:
             values = list(row.values())
             numbers = (
-                ["unidentified"] + [""] * 6 if np.isnan(row["std_error"]) else [f"{v:.4g}" for v in values[n_text:]]
+                ["unidentified"] + [""] * 6
+                if np.isnan(row["std_error"])
+                else [_number(*item) for item in list(row.items())[n_text:]]
             )
             cells.append([_one_line(text) for text in values[:n_text]] + numbers)
         widths = [max(map(_width, column)) for column in zip(*cells)]
@@ -67,6 +69,10 @@ class Summary:
             gaps = [" " * (width - _width(cell)) for cell, width in zip(line, widths)]
             lines.append("  ".join(c + g if j < n_text else g + c for j, (c, g) in enumerate(zip(line, gaps))).rstrip())
         return "\n".join([*lines, "", self.caption])
+
+
+def _number(heading: str, value: float) -> str:
+    return "<1e-30" if heading == "p" and value < 1e-30 else f"{value:.4g}"
 
 
 def _one_line(text: str) -> str:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlin import _axes, _inputs, _loop, _moments, _rows, _status, pipeline
 from jaxlin._compile import compiled
+from jaxlin._convert import is_on_host
 from jaxlin._errors import ConvergenceWarning, InputError
 from jaxlin._glm import calls, firth, hessian, likelihood, programs
 from jaxlin._glm.objective import append, build
@@ -126,9 +128,12 @@ def bootstrap(
 
     Returns the params and the info, each with a leading axis of `n_resamples`. A resample whose fit fails,
     as when it happens to be separable, has NaN params and brings a warning. `options` go to the model's fit.
+    `sample_weight` holds whole counts, and each resample has as many rows as they sum to.
     Components of PCA or ICA that are close in size can swap places between resamples.
     """
     chain, arrays = pipeline.bind(model, X, y, sample_weight, options)
+    if arrays[2] is not None and is_on_host(arrays[2]) and (np.asarray(arrays[2]) % 1 > 0).any():
+        raise InputError("sample_weight counts the rows to resample from, so it must hold whole numbers.")
     sizes = {"count": _inputs.count(n_resamples, "n_resamples"), "batch_size": _inputs.count(batch_size, "batch_size")}
     params, info = _bootstrap(chain, *arrays, _inputs.key(key), **sizes)
     if not isinstance(info.ok, jax.core.Tracer) and not info.ok.all():
@@ -149,7 +154,8 @@ def _bootstrap(
             drawn = jnp.zeros(len(X), X.dtype).at[jax.random.randint(key, (len(X),), 0, len(X), jnp.int32)].add(1)
         else:
             share, total, valid = _rows.shares(weights, X)
-            drawn = _status.poison(jax.random.multinomial(key, total.round(), share, dtype=X.dtype), valid)
+            drawn = jax.random.multinomial(key, total, share, dtype=X.dtype)
+            drawn = _status.poison(drawn, valid & (weights == weights.round()).all())
         return model.fit(X, y, sample_weight=drawn)
 
     return _loop.in_batches(refit, jax.random.split(key, count), batch_size)

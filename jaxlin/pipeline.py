@@ -26,6 +26,11 @@ class Step:
     model: Any
     options: Mapping[str, Any]
 
+    @property
+    def supervised(self) -> bool:
+        """Whether the model's `fit` takes targets."""
+        return _signature(self.model.fit)[0] > 1
+
     def takes(self, option: str, verbs: tuple[str, ...] = _VERBS) -> bool:
         """Whether any of the model's `verbs` has this option."""
         return any(option in _signature(getattr(self.model, verb))[1] for verb in verbs if hasattr(self.model, verb))
@@ -43,9 +48,12 @@ class Step:
         return getattr(self.model, verb)(*args, **{name: self.options[name] for name in own}, **more)
 
     def fit(self, X: Data, y: Data | None, weights: Data | None) -> tuple[Any, Info]:
-        """Fit the model, passing y if its `fit` has a second argument."""
-        supervised = _signature(self.model.fit)[0] > 1
-        if supervised and y is None:
+        """Fit the model, with y if it is supervised."""
+        for name, parameter in inspect.signature(self.model.fit).parameters.items():
+            required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+            if required and name not in {*self.options, "sample_weight"}:
+                raise InputError(f"{_name_of(self.model)} needs the option {name}.")
+        if self.supervised and y is None:
             raise InputError(f"{_name_of(self.model)} needs y.")
         if (
             weights is not None
@@ -53,7 +61,9 @@ class Step:
             and "**" not in _signature(self.model.fit)[1]
         ):
             raise InputError(f"{_name_of(self.model)}.fit must take sample_weight: weights and folds reach every step.")
-        outcome = self.call("fit", *(X, y)[: 1 + supervised], **({} if weights is None else {"sample_weight": weights}))
+        outcome = self.call(
+            "fit", *(X, y)[: 1 + self.supervised], **({} if weights is None else {"sample_weight": weights})
+        )
         if not (isinstance(outcome, tuple) and len(outcome) == 2):
             raise InputError(f"{_name_of(self.model)}.fit must return (params, info). info may be None.")
         params, info = outcome

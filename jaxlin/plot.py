@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxlin import _inputs, labels, metrics, pls
 from jaxlin._errors import InputError
@@ -30,7 +30,9 @@ def coefficient_path(
     w = np.asarray(_inputs.targets(_entry(params, "w"), 'params["w"]', len(x), None)).reshape(len(x), -1)
     ax, names = _axes(ax, "penalty", "weight"), _names(names, w.shape[1])
     order = np.argsort(-np.nan_to_num(np.abs(w)).max(0))
-    ax.plot(x, w[:, order[_MOST_NAMED:]], color="0.8", linewidth=0.8) if len(order) > _MOST_NAMED else None
+    order = order[: max(1, np.nan_to_num(w).any(0).sum())]  # Weights that stay zero are not drawn.
+    for j in order[_MOST_NAMED:]:
+        ax.plot(x, w[:, j], color="0.8", linewidth=0.8)
     lines = ax.plot(x, w[:, order[:_MOST_NAMED]])
     ax.axhline(0, **_GUIDE)
     ax.set_xscale("log" if (x > 0).all() else "linear")
@@ -43,7 +45,9 @@ def validation_curve(validation: Validation, *, along: str | None = None, ax: Ax
     Each combination of the other options gets its own line.
     """
     grid = validation.grid
-    along = _inputs.choice(along or next(reversed(grid), None), "along", list(grid))
+    if not grid:
+        raise InputError("A validation curve needs a cross-validation over a grid.")
+    along = _inputs.choice(along or list(grid)[-1], "along", list(grid))
     values, others = grid[along], [key for key in grid if key != along]
     mean, error = (
         np.moveaxis(np.asarray(a), list(grid).index(along), -1) for a in (validation.mean, validation.standard_error)
@@ -139,9 +143,10 @@ def odds_ratios(summary: Summary, *, ax: Axes | None = None) -> Axes:
     ax.errorbar(ratio, places, xerr=[ratio - lower, upper - ratio], fmt="o", capsize=3)
     ax.axvline(1, **_GUIDE)
     ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    narrow = np.ptp(np.log10(ax.get_xlim())) < 1
-    ax.xaxis.set_minor_formatter(StrMethodFormatter("{x:g}") if narrow else NullFormatter())
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    ax.xaxis.set_major_locator(MaxNLocator(6) if decades < 0.7 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
     texts = [
         ": ".join(row[key] for key in ("class", "term") if key in row) + " (unidentified)" * bool(np.isnan(row["z"]))
         for row in rows
@@ -173,13 +178,17 @@ def scores(Z: Data, y: Data | None = None, *, components: tuple[int, int] = (0, 
 
 
 def loadings(
-    params: Params, *, components: Sequence[int] = (0, 1), names: Sequence[Any] | None = None, ax: Axes | None = None
+    params: Params,
+    *,
+    components: Sequence[int] | None = None,
+    names: Sequence[Any] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Some components of a PCA, or loadings of a PLS, (k, d), along the columns. Numeric `names` are positions."""
     rows = np.asarray(
         _inputs.matrix(_entry(params, "components" if "components" in params else "loadings"), "loadings")
     )
-    chosen = [_inputs.count(c, "components", low=0, high=len(rows) - 1) for c in components]
+    chosen = [_inputs.count(c, "components", low=0, high=len(rows) - 1) for c in components or range(min(2, len(rows)))]
     ax = _axes(ax, "", "loading")
     ax.axhline(0, **_GUIDE)
     return _legend(ax, _profile(ax, rows[chosen], names), [f"component {c + 1}" for c in chosen])
@@ -195,7 +204,7 @@ def vip(params: Params, *, names: Sequence[Any] | None = None, ax: Axes | None =
 
 def sources(S: Data, *, time: Data | None = None, names: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
     """Signals S (n, k), such as ICA's sources, one above another, each scaled to its own range."""
-    S = np.asarray(_inputs.matrix(S, "S"))
+    names, S = getattr(S, "columns", None) if names is None else names, np.asarray(_inputs.matrix(S, "S"))
     x = np.arange(len(S)) if time is None else np.asarray(time)
     ax, places, span = (_axes(ax, "sample" if time is None else "time", ""), -np.arange(S.shape[1]), np.ptp(S, axis=0))
     ax.plot(x, 0.9 * (S - S.min(0) - span / 2) / np.where(span > 0, span, 1) + places, linewidth=0.8)

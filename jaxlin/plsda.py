@@ -1,7 +1,6 @@
 """PLS discriminant analysis: `jaxlin.pls` on class labels 0 to K-1, coded one-hot.
 
-Its params are those of `jaxlin.pls` with m = K, so `pls.vip` takes them, and `pls.predict` gives each
-class's score.
+Its params are those of `jaxlin.pls` with m = K, so `pls.vip` takes them.
 """
 
 import jax
@@ -14,7 +13,7 @@ from jaxlin._status import Info, Status
 from jaxlin._types import Data, Params
 from jaxlin.pls import transform, truncate
 
-__all__ = ["fit", "predict", "transform", "truncate"]
+__all__ = ["class_scores", "fit", "predict", "transform", "truncate"]
 
 
 def fit(
@@ -42,6 +41,11 @@ def fit(
     params, info = _fit(data, labels, weights, k=k, K=K, scale=_inputs.flag(scale, "scale"))
     _status.report(info, {"X": X, "y": y}, weights)
     return params, info
+
+
+def class_scores(params: Params, X: Data) -> jax.Array:
+    """The regression's score for each class, shape (n, K), for X (n, d). They are not probabilities."""
+    return pls.predict(params, X)
 
 
 def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax.Array:

@@ -85,6 +85,11 @@ def test_the_bootstrap_finds_the_standard_error_of_a_mean(weights):
     assert_allclose(fits["mean"].std(0), X.std(ddof=0) / (32 if weights is None else 128) ** 0.5, rtol=0.06)
 
 
+def test_the_bootstrap_refuses_weights_that_are_not_counts():
+    with pytest.raises(jaxlin.InputError, match="whole"):
+        inference.bootstrap(logistic, X, Y, key=jax.random.key(0), sample_weight=np.full(32, 1 / 32))
+
+
 def test_the_bootstrap_reports_separable_resamples():
     with pytest.warns(jaxlin.ConvergenceWarning, match="separable"):
         fits, info = inference.bootstrap(logistic, X, Y, key=jax.random.key(0), n_resamples=100)

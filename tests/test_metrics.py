@@ -81,6 +81,12 @@ def test_counts_past_the_reach_of_float32():
     assert_allclose(metrics.accuracy(y, np.ones_like(y)), 0.95, rtol=1e-6)
 
 
+def test_areas_rank_scores_in_their_own_precision():
+    assert_allclose(metrics.roc_auc(Y, 1 - 1e-10 * (1 - SCORES)), peer.roc_auc_score(Y, SCORES), rtol=1e-6)
+    with pytest.raises(jaxlin.InputError, match="float32"):
+        metrics.best_threshold(Y, 1.7e9 + SCORES)
+
+
 def test_logits_keep_a_sure_mistake_exact():
     assert_allclose(metrics.log_loss([0, 1], [50.0, 50.0], logits=True), 25)
 

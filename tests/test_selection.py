@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from support import assert_same, by_precision, labelled
 
 import jaxlin
-from jaxlin import logistic, metrics, model_selection, pca, pipeline, pls, softmax, standardize
+from jaxlin import logistic, metrics, model_selection, pca, pipeline, pls, plsda, softmax, standardize
 
 X, Y = labelled(120, 6, strength=2)
 FOLDS = model_selection.stratified_kfold(Y, 4)
@@ -59,6 +59,8 @@ def test_unclear_pipelines_are_refused():
     for call, message in [
         (lambda: pipeline.step(pca, n_component=2), "no option 'n_component'"),
         (lambda: pipeline.chain(pca, pls).fit(X, Y, n_components=2), "pca__n_components or pls__n_components"),
+        (lambda: pipeline.chain(pls).fit(X, Y), "pls needs the option n_components"),
+        (lambda: model_selection.tune(logistic, X, Y, folds=FOLDS, grid={"threshold": [0.1, 0.5]}), "no effect"),
         (lambda: pipeline.chain(pca, pca), "Name them"),
         (lambda: pipeline.chain(pls, softmax), "plsda"),
         (lambda: pipeline.chain(logistic).fit(X), "needs y"),
@@ -124,6 +126,16 @@ def test_a_failed_candidate_is_reported_and_never_chosen():
     assert np.isnan(found.scores[0]).all() and model_selection.choose(found) == {"l2": 100}
     with pytest.raises(jaxlin.ConvergenceError, match="separable"):
         model_selection.cross_validate(logistic, X, y, folds=FOLDS, grid={"l2": [0, 0]}, metric=metrics.roc_auc)
+
+
+def test_each_model_is_scored_on_the_right_output():
+    found = model_selection.cross_validate(plsda, X, Y, folds=FOLDS, metric=metrics.roc_auc, n_components=2)
+    ranking = PLSRegression(2).fit(X[FOLDS != 0], Y[FOLDS != 0]).predict(X[FOLDS == 0])
+    assert_allclose(found.scores[0], metrics.roc_auc(Y[FOLDS == 0], ranking), rtol=1e-5)
+    found = model_selection.cross_validate(pca, X, Y, folds=FOLDS, n_components=2)
+    reduction = PCA(2).fit(X[FOLDS != 0])
+    errors = reduction.inverse_transform(reduction.transform(X[FOLDS == 0])) - X[FOLDS == 0]
+    assert_allclose(found.scores[0], (errors**2).sum(1).mean(), rtol=1e-4)
 
 
 def test_the_one_standard_error_rule_and_a_static_axis():

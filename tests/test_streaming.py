@@ -19,10 +19,16 @@ def batches(*arrays, cuts=(300, 310, 310, 950)):
 def test_reducers_equal_the_in_memory_fits(dtype):
     table, tol = np.c_[X * [1, 10, 0.1, 3] + 100, np.full(1000, 0.1)], by_precision(dtype, 1e-3, 1e-8)
     for found, expected in [
-        (streaming.standardize(iter(batches(table, WEIGHTS))), standardize.fit(table, sample_weight=WEIGHTS)),
-        (streaming.pca(batches(table, WEIGHTS), variance=0.999), pca.fit(table, variance=0.999, sample_weight=WEIGHTS)),
         (
-            streaming.pls(batches(table, Y, WEIGHTS), n_components=3),
+            streaming.standardize(iter(batches(table, WEIGHTS)), weighted=True),
+            standardize.fit(table, sample_weight=WEIGHTS),
+        ),
+        (
+            streaming.pca(batches(table, WEIGHTS), variance=0.999, weighted=True),
+            pca.fit(table, variance=0.999, sample_weight=WEIGHTS),
+        ),
+        (
+            streaming.pls(batches(table, Y, WEIGHTS), n_components=3, weighted=True),
             pls.fit(table, Y, n_components=3, sample_weight=WEIGHTS),
         ),
     ]:
@@ -55,7 +61,7 @@ def test_classifiers_equal_the_reference_in_few_passes(K, dtype, tmp_path):
         passes.append(1)
         return batches(table, y, WEIGHTS)
 
-    params, _ = fit(source, l2=1.0, class_weight="balanced")
+    params, _ = fit(source, weighted=True, l2=1.0, class_weight="balanced")
     assert_same(params, reference_fit(table, y, 1.0, WEIGHTS, class_weight="balanced"), by_precision(dtype, 1e-3, 1e-6))
     assert len(passes) <= by_precision(dtype, 10, 15)
     assert_same(fit((np.load(tmp_path / "X.npy", mmap_mode="r"), y))[0], reference_fit(table, y), 1e-3)
@@ -70,6 +76,8 @@ def test_bad_sources_get_clear_errors():
     shrinking = iter([batches(X, Y), batches(X, Y)[:2]])
     for call, message in [
         (lambda: streaming.pca([]), "empty"),
+        (lambda: streaming.pca([[X, Y]]), "weighted=True"),
+        (lambda: streaming.pls((X, Y + 1.7e9), n_components=1), "y runs from"),
         (lambda: streaming.pca(iter(())), "spent"),
         (lambda: streaming.logistic(iter(batches(X, Y))), "iterator"),
         (lambda: streaming.logistic(lambda: next(shrinking)), "same each time"),

@@ -1,6 +1,6 @@
 """The classifiers' public calls, from the user's arguments to the compiled programs and back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -120,7 +120,8 @@ def class_weights(class_weight: Data | None, n_classes: int, dtype: Any) -> tupl
     """Whether to balance the classes, and otherwise their weights, from a sequence or a dict."""
     if class_weight is None or isinstance(class_weight, str):
         return _inputs.choice(class_weight, "class_weight", ["balanced", None]) is not None, None
-    if isinstance(class_weight, Mapping):
+    if hasattr(class_weight, "items"):  # a dict, or a pandas Series indexed by class
+        class_weight = dict(class_weight.items())
         if unknown := set(class_weight) - set(range(n_classes)):
             raise InputError(f"class_weight names {unknown}, but the classes are 0 to {n_classes - 1}.")
         class_weight = [class_weight.get(label, 1.0) for label in range(n_classes)]

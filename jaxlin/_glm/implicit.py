@@ -26,7 +26,9 @@ def _at_optimum_jvp(fit_intercept: bool, use_firth: bool, primals: Any, tangents
     problem, _, ok = primals
     w, b, _ = found = at_optimum(fit_intercept, use_firth, *primals)
     fixed = jax.lax.stop_gradient(problem)
-    objective = build(_moments.frame(fixed.share, fixed.X), fixed.l2, fixed.l1, fit_intercept)
+    frame = _moments.frame(fixed.share, fixed.X)
+    # A penalised constant column has weight zero, but would gain one if it began to vary.
+    objective = build(frame._replace(varies=frame.varies | (fixed.l2 > 0)), fixed.l2, fixed.l1, fit_intercept)
     theta = objective.to_theta(w, b)
     if objective.lasso is not None:
         objective = objective._replace(active=objective.active & ((theta != 0) | (objective.lasso == 0)))

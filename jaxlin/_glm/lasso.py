@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _loop
-from jaxlin._glm.objective import Objective, Point
+from jaxlin._glm import hessian, likelihood
+from jaxlin._glm.objective import Model, Objective, Point, Source, evaluate
 
 
 def change(objective: Objective, theta: jax.Array, move: jax.Array) -> Any:
@@ -24,7 +25,42 @@ def coordinate_step(theta: jax.Array, grad: jax.Array, lasso: jax.Array, curvatu
     return jnp.clip(-theta, -(grad + lasso) / curvature, -(grad - lasso) / curvature)
 
 
-def working_set(objective: Objective, point: Point, size: int) -> jax.Array:
+def working_model(
+    source: Source, objective: Objective, theta: jax.Array, damping: jax.Array
+) -> tuple[Model, jax.Array, bool]:
+    """The proximal step under the exact Hessian of a set of columns, which need not outnumber the rows.
+
+    It also returns the mean row, weighted by curvature, and whether the set holds every column.
+    """
+    assert objective.lasso is not None
+    K, p = theta.shape
+    size = min(p, max(hessian.MOST_COUPLED // K, 32), source.n_rows + 32)
+    columns = jnp.arange(p) if size == p else _working_set(objective, evaluate(source, objective, theta), size)
+    matrix, middle = source.total(_working_block, objective, theta, columns, rows=512)
+    penalty, ridge, active = objective.lasso[:, columns], objective.ridge[:, columns], objective.active[:, columns]
+    own = jnp.diagonal(matrix).reshape(K, size)
+    extra = ridge + damping * own + jnp.finfo(theta.dtype).tiny ** 0.5
+
+    def product(step: jax.Array) -> jax.Array:
+        return (matrix @ step.ravel()).reshape(K, size) + extra * step
+
+    def proximal(point: Point, grad: jax.Array) -> jax.Array:
+        step = newton_step(product, own + extra, point.theta[:, columns], grad[:, columns], penalty, active)
+        return jnp.zeros_like(theta).at[:, columns].set(step)
+
+    return proximal, middle[:-1] / middle[-1], size == p
+
+
+def _working_block(
+    objective: Objective, theta: jax.Array, columns: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
+) -> Any:
+    design = objective.design(share, X)
+    terms = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y)
+    chosen = design if len(columns) == design.shape[1] else design[:, columns]
+    return hessian.dense(chosen, share, y, terms), (terms.curvature.sum(0) * share) @ design
+
+
+def _working_set(objective: Objective, point: Point, size: int) -> jax.Array:
     """The `size` columns to move next: those in use, then those that are furthest from optimal."""
     assert objective.lasso is not None
     curvature = point.curvature[:, None] + objective.ridge
@@ -45,14 +81,14 @@ class _Iterate(NamedTuple):
 
 
 def newton_step(
-    hessian: Callable[[jax.Array], jax.Array],
+    times_hessian: Callable[[jax.Array], jax.Array],
     diagonal: jax.Array,
     theta: jax.Array,
     grad: jax.Array,
     lasso: jax.Array,
     active: jax.Array,
 ) -> jax.Array:
-    """Minimise grad · s + ½ s · hessian(s) + Σ lasso |theta + s|, by FISTA with adaptive restarts."""
+    """Minimise grad · s + ½ s · times_hessian(s) + Σ lasso |theta + s|, by FISTA with adaptive restarts."""
 
     def descend(at: jax.Array, product: jax.Array, bound: Any) -> jax.Array:
         curvature = bound * diagonal
@@ -60,7 +96,7 @@ def newton_step(
 
     def advance(old: _Iterate) -> tuple[_Iterate, jax.Array]:
         step = descend(old.ahead, old.ahead_product, old.bound)
-        product = hessian(step)
+        product = times_hessian(step)
         move = step - old.ahead
         length = (diagonal * move**2).sum()
         curvature = (move * (product - old.ahead_product)).sum()

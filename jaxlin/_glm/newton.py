@@ -1,17 +1,16 @@
 """Rounds of descent under the exact Hessian: the part of the solver that copes with anything."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxlin._glm import firth, hessian, lasso, likelihood, separation
+from jaxlin._glm import firth, hessian, lasso, separation
 from jaxlin._glm.objective import Objective, Point, Source, evaluate
-from jaxlin._glm.search import Model, search
+from jaxlin._glm.search import search
 
 _STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
-_FAR = 10.0
+_FAR = 10.0  # After a move this long, the Hessian says little.
 _PATIENCE = 8  # Rounds that may move logits without lowering the loss before precision counts as spent.
 
 
@@ -43,9 +42,8 @@ def refine(
     count: jax.Array | None = None,
 ) -> Progress:
     """Continue until the fit converges or proves separated. A `count` of rows adds Firth's penalty."""
-    size = progress.theta.size
     usual, least = hessian.dampings(source, progress.theta)
-    steps = min(max(min(size, source.n_rows) // 12, 3), 40)  # about as many passes as one Hessian costs
+    steps = min(max(min(progress.theta.size, source.n_rows) // 12, 3), 40)  # about the cost of one Hessian
     free = objective.free & objective.free[:, :-1].any() & (count is None)
     jeffreys = None if count is None else firth.penalised(source, objective, count)
 
@@ -57,81 +55,33 @@ def refine(
             point = evaluate(source, local, theta)
             return point if jeffreys is None else jeffreys(local, point)
 
-        model, middle, flattest = _model(source, local, at, theta, state.damping)
+        if objective.lasso is None:
+            factored = hessian.factor(source, local, theta, state.damping)
+            model, middle, whole = lambda _, grad: factored.invert(grad), factored.middle, True
+            flattest = separation.flattest(local, factored, state.damping)
+        else:
+            (model, middle, whole), flattest = lasso.working_model(source, local, theta, state.damping), []
         moves = jnp.where(state.stale, max(steps // 4, 2), steps + n_iter // 32)
-        limits = {"tol": tol, "max_iter": jnp.minimum(2 * moves + 20, max_iter - n_iter), "moves": moves}
-        found = search(source, local, at, model, theta, memory=min(steps + 3, 10), **limits)
+        budget, memory = jnp.minimum(2 * moves + 20, max_iter - n_iter), min(steps + 3, 10)
+        found = search(source, local, at, model, theta, memory=memory, tol=tol, max_iter=budget, moves=moves)
 
-        move = found.theta - theta
-        candidates = jnp.where(free[None], jnp.stack([move, found.theta, *flattest]), 0)
-        rise, fall = separation.extremes(source, local, jnp.concatenate([move[None], candidates]))
-        travel = jnp.maximum(rise[0], fall[0])
         idle = jnp.where(found.converged & (found.n_iter == 1), state.idle + 1, 0)
         spent = idle >= jnp.where(free.any(), _PATIENCE, 2)
-        drifting = spent & (rise[1] > _STILL) & (fall[1] < 0.01 * rise[1])
-        hidden = (rise[-1] > 0) & (fall[-1] < 1e-3 * rise[-1]) & bool(flattest)
-        separated = separation.separates(rise[1:], fall[1:]).any() | drifting | hidden
-        converged = found.converged & ~separated & ((travel < _STILL) | spent)
-        if objective.lasso is not None and _working_size(source, theta) < theta.shape[1]:
-            converged &= idle > 0  # Only a fresh working set speaks for the columns outside it.
-
-        reckless = (idle > 0) & (fall[0] > _FAR)  # The one step was never evaluated, and gains next to nothing.
+        travel, separated = separation.examine(source, local, free, theta, found.theta, flattest, spent)
+        # A working set speaks for the columns outside it only at the point where it was chosen.
+        converged = found.converged & ~separated & ((travel < _STILL) | spent) & (whole | (idle > 0))
+        # An idle round's one step was never evaluated, and gains too little to risk a long one.
+        theta = jnp.where((idle > 0) & (travel > _FAR), theta, found.theta)
 
         # Centring on the rows that still matter keeps outliers and rare events within float32's reach.
-        shift = jnp.where(objective.active[0, -1] & jnp.isfinite(middle), middle, 0)
-        moved = centre + shift * objective.unit
-        theta = local._replace(centre=moved).recentre(jnp.where(reckless, theta, found.theta), centre)
-        broke_down = jnp.isnan(found.error)
-        n_iter += found.n_iter
-        progress = Progress(theta, moved, found.loss, n_iter, converged, separated)
-        done = converged | separated | (n_iter >= max_iter)
+        moved = centre + jnp.where(objective.active[0, -1] & jnp.isfinite(middle), middle, 0) * objective.unit
+        theta, n_iter = local._replace(centre=moved).recentre(theta, centre), n_iter + found.n_iter
         # A slow solve has directions that are flatter than the damping. By now its gradient is small enough for less.
         eased = jnp.where((n_iter > 30) & (least < usual), jnp.maximum(state.damping / 8, least), state.damping)
-        return _Round(progress, jnp.where(broke_down, 10 * state.damping, eased), idle, travel > _FAR), jnp.where(
-            done, 0, 1
-        )
+        damping = jnp.where(jnp.isnan(found.error), 10 * state.damping, eased)
+        state = _Round(Progress(theta, moved, found.loss, n_iter, converged, separated), damping, idle, travel > _FAR)
+        return state, jnp.where(converged | separated | (n_iter >= max_iter), 0, 1)
 
     start = _Round(progress, jnp.asarray(usual, progress.theta.dtype), jnp.int32(0), jnp.asarray(False))
     run &= ~progress.converged & (progress.n_iter < max_iter)
     return source.iterate(advance, start, 1, max_iter, run)[0].progress
-
-
-def _model(
-    source: Source, objective: Objective, at: Callable[[jax.Array], Point], theta: jax.Array, damping: jax.Array
-) -> tuple[Model, jax.Array, list[jax.Array]]:
-    """The model for one round, the row to centre on next, and directions of low curvature if known."""
-    if objective.lasso is None:
-        factored = hessian.factor(source, objective, theta, damping)
-        return lambda _, grad: factored.invert(grad), factored.middle, separation.flattest(objective, factored, damping)
-
-    K, p = theta.shape
-    size = _working_size(source, theta)
-    columns = jnp.arange(p) if size == p else lasso.working_set(objective, at(theta), size)
-    matrix, middle = source.total(_working_block, objective, theta, columns, rows=512)
-    penalty, ridge, active = objective.lasso, objective.ridge[:, columns], objective.active[:, columns]
-    own = jnp.diagonal(matrix).reshape(K, size)
-    extra = ridge + damping * own + jnp.finfo(theta.dtype).tiny ** 0.5
-
-    def product(step: jax.Array) -> jax.Array:
-        return (matrix @ step.ravel()).reshape(K, size) + extra * step
-
-    def proximal(point: Point, grad: jax.Array) -> jax.Array:
-        cut = point.theta[:, columns], grad[:, columns], penalty[:, columns]
-        step = lasso.newton_step(product, own + extra, *cut, active)
-        return jnp.zeros_like(theta).at[:, columns].set(step)
-
-    return proximal, middle[:-1] / middle[-1], []
-
-
-def _working_size(source: Source, theta: jax.Array) -> int:
-    """How many columns a lasso moves at once. It never needs more than there are rows."""
-    return min(theta.shape[1], max(hessian.MOST_COUPLED // len(theta), 32), source.n_rows + 32)
-
-
-def _working_block(
-    objective: Objective, theta: jax.Array, columns: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
-) -> Any:
-    design = objective.design(share, X)
-    terms = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y)
-    chosen = design if len(columns) == design.shape[1] else design[:, columns]
-    return hessian.dense(chosen, share, y, terms), (terms.curvature.sum(0) * share) @ design

@@ -93,6 +93,11 @@ class Point(NamedTuple):
     curvature: jax.Array  #: (K,) the mean curvature of each logit, along contrasts between classes
 
 
+#: A model of the Hessian at a point. Given a gradient, it applies the inverse or, with a lasso, returns the
+#: proximal Newton step.
+Model = Callable[[Point, jax.Array], jax.Array]
+
+
 def build(frame: Frame, l2: jax.Array, l1: jax.Array | None, fit_intercept: bool) -> Objective:
     """The objective for penalties that are already divided by n."""
     centre, unit, active = frame.centre, frame.unit, frame.varies
@@ -101,7 +106,7 @@ def build(frame: Frame, l2: jax.Array, l1: jax.Array | None, fit_intercept: bool
         centre, unit, active = jnp.zeros_like(centre), jnp.where(size > 0, size, 1), size > 0
     root = jnp.sqrt(l2) / unit
     penalised = jnp.broadcast_to((l2 > 0) if l1 is None else (l2 > 0) | (l1 > 0), unit.shape)
-    active = append(((active | (l2 > 0)) & (root < _CRUSHED))[None], fit_intercept)
+    active = append((active & (root < _CRUSHED))[None], fit_intercept)
     return Objective(
         centre,
         unit,

@@ -1,5 +1,6 @@
 """Descent under a fixed model of the Hessian, at one pass over the rows for each iteration."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,11 +9,7 @@ import jax.numpy as jnp
 
 from jaxlin import _lbfgs
 from jaxlin._glm import lasso
-from jaxlin._glm.objective import Objective, Point, Source
-
-#: A model of the Hessian at a point. For a smooth objective it applies the inverse to a gradient.
-#: With a lasso it returns the proximal Newton step, and ignores its second argument.
-Model = Callable[[Point, jax.Array], jax.Array]
+from jaxlin._glm.objective import Model, Objective, Point, Source
 
 
 class Outcome(NamedTuple):
@@ -60,8 +57,8 @@ def search(
         new = evaluate(old.theta + move)
         first = jnp.isinf(old.loss)
         rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
-        # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
         blur = jnp.minimum(2 * eps * jnp.linalg.norm(old.theta), 1e-3)  # a logit's rounding error, within reason
+        # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
         rise = jnp.where(jnp.abs(rise) < (100 * eps + blur) * jnp.abs(old.loss), slope, rise)
         rise += lasso.change(objective, old.theta, move)
         promised = state.length * state.gain
@@ -74,12 +71,14 @@ def search(
             proposal = -_lbfgs.solve(history, lambda grad: model(point, grad), objective.project(point.grad))
         else:
             proposal = model(point, point.grad)
+        # Far worse than all zeros, as after a bad warm start, every row is saturated and the model is no guide.
+        proposal = jnp.where(point.loss > 2 * math.log(max(len(theta), 2)), -point.theta, proposal)
         direction = jnp.where(accept, objective.project(proposal), state.direction)
         gain = -(point.grad * direction).sum() - lasso.change(objective, point.theta, direction)
         shrink = jnp.fmin(jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5)  # to a parabola's lowest point
         # From a fit with no columns, `gain` is R², and for Gaussian classes the optimum lies 1/(1 - R²) steps on.
         stretch = 1 / (1 - jnp.clip(gain / max(len(theta) - 1, 1), 0, 0.7)) if objective.lasso is None else 1
-        length = jnp.where(accept, jnp.where(first, stretch, 1), state.length * shrink)
+        length = jnp.where(accept, jnp.where(first & (gain < len(theta)), stretch, 1), state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
         error, moves = jnp.sqrt(jnp.abs(gain) / scale) - blur, state.moves - accept.astype(jnp.int32)
         spent = (moves < 0) & (error >= tol)

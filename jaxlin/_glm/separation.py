@@ -15,21 +15,34 @@ from jaxlin._glm.hessian import Factored
 from jaxlin._glm.objective import Objective, Rows, Source, logits
 
 
-def extremes(source: Source, objective: Objective, directions: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The largest rise and the largest fall of any margin, along each of m directions (m, K, d + 1)."""
-    return source.total(_extremes_block, objective, directions, largest=True)
+def examine(
+    source: Source,
+    objective: Objective,
+    free: jax.Array,
+    before: jax.Array,
+    after: jax.Array,
+    flattest: list[jax.Array],
+    spent: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """How far any margin moved from `before` to `after`, and whether the classes prove separated.
 
-
-def separates(rise: jax.Array, fall: jax.Array) -> jax.Array:
-    """Whether a direction raises a margin and lowers none by more than rounding."""
-    return (rise > 0) & (fall <= jnp.finfo(rise.dtype).eps ** 0.7 * rise)
+    The directions tried are that move, the coefficients themselves and the `flattest`, each within the `free`
+    coefficients. Once precision is `spent`, a move that still goes on and nearly separates counts too.
+    """
+    move = after - before
+    directions = jnp.concatenate([move[None], jnp.where(free[None], jnp.stack([move, after, *flattest]), 0)])
+    rise, fall = source.total(_extremes_block, objective, directions, largest=True)
+    rounding = jnp.finfo(rise.dtype).eps ** 0.7
+    allowed = jnp.asarray([0, rounding, rounding, rounding, 1e-3][: len(directions)], rise.dtype)
+    drifting = spent & (rise[1] > 0.5) & (fall[1] < 0.01 * rise[1])
+    return jnp.maximum(rise[0], fall[0]), ((rise > 0) & (fall <= allowed * rise))[1:].any() | drifting
 
 
 def flattest(objective: Objective, factored: Factored, damping: jax.Array) -> list[jax.Array]:
     """Two directions of low curvature, by inverse iteration from the coefficients.
 
     The first is flat for how far it moves the logits. The second is zero unless there is a direction so flat
-    that the damping hides it from Newton's method, and rounding then blurs it more than `separates` allows.
+    that the damping hides it from Newton's method, and rounding then blurs it, so `examine` is more lenient.
     """
 
     def invert(vector: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
@@ -60,6 +73,7 @@ def is_ruled_out(rows: Rows, objective: Objective, theta: jax.Array) -> jax.Arra
 def _extremes_block(
     objective: Objective, directions: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
+    """The largest rise and the largest fall of any margin, along each of the directions (m, K, d + 1)."""
     Z = objective.standardized(share, X)
     m, K, p = directions.shape
     margins = jax.vmap(likelihood.margins, (0, None))(logits(directions.reshape(-1, p), Z).reshape(m, K, -1), y)

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 
 from jaxlin import _moments
 from jaxlin._glm import lasso
-from jaxlin._glm.objective import Objective, Point, Rows, append
-from jaxlin._glm.search import Model
+from jaxlin._glm.objective import Model, Objective, Point, Rows, append
 
 Spectrum = tuple[jax.Array, jax.Array]  #: eigenvalues (d,) and eigenvectors (d, d) of the correlations
 

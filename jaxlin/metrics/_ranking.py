@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlin import _inputs
 from jaxlin._compile import compiled
-from jaxlin._convert import is_on_host
+from jaxlin._convert import is_on_host, to_float, to_numeric
 from jaxlin._errors import InputError
 from jaxlin._status import Status
 from jaxlin._types import Data
@@ -119,10 +119,15 @@ def _criterion(metric: Any, costs: Data | None) -> tuple[Any, Any]:
 
 
 def _run(formula: Any, y: Data, scores: Data, sample_weight: Data | None, costs: Any = None, metric: Any = None) -> Any:
-    arrays = _common.convert(y, scores, sample_weight)
-    # NumPy sorts many times faster than XLA does on a CPU.
-    order = np.argsort(-np.asarray(arrays[1])).astype(np.int32) if is_on_host(arrays[1]) else None
-    return _common.run(_ranked, y, (*arrays, order, costs), formula=formula, metric=metric)
+    arrays, exact, order, ties = _common.convert(y, scores, sample_weight), to_numeric(scores, "scores"), None, None
+    if is_on_host(exact):  # NumPy sorts many times faster than XLA does on a CPU, and in the scores' own precision.
+        exact = np.asarray(exact).ravel()
+        order = np.argsort(exact)[::-1].astype(np.int32)
+        if formula in (_roc_auc, _average_precision):
+            ties = exact[order] == np.roll(exact[order], -1)
+        else:  # Thresholds have to tell the scores apart in the precision that they are returned in.
+            to_float(exact, "scores", keep_spread=True)
+    return _common.run(_ranked, y, (*arrays, order, ties, costs), formula=formula, metric=metric)
 
 
 def _distinct(curves: tuple[jax.Array, ...], host: bool = False) -> Any:
@@ -137,14 +142,17 @@ def _distinct(curves: tuple[jax.Array, ...], host: bool = False) -> Any:
 
 
 @compiled
-def _ranked(y: jax.Array, scores: jax.Array, weights: Any, order: Any, costs: Any, *, formula: Any, metric: Any) -> Any:
+def _ranked(
+    y: jax.Array, scores: jax.Array, weights: Any, order: Any, ties: Any, costs: Any, *, formula: Any, metric: Any
+) -> Any:
     weights, valid = _common.frequencies(weights, y)
     order = jnp.argsort(-scores) if order is None else order
     ranked, mass, positive = scores[order], weights[order], y[order] == 1
     true, false = jnp.where(positive, mass, 0).cumsum(), jnp.where(positive, 0, mass).cumsum()
     # A cut falls after the last of equal scores. Rows without weight repeat the cut above them.
     place = jnp.arange(len(y), dtype=jnp.int32)
-    ends = jax.lax.cummin(jnp.where(ranked != jnp.roll(ranked, -1), place, len(y) - 1), reverse=True)
+    ties = ranked == jnp.roll(ranked, -1) if ties is None else ties
+    ends = jax.lax.cummin(jnp.where(ties, len(y) - 1, place), reverse=True)
     ends = jax.lax.cummax(jnp.where(mass != 0, ends + 1, 0))
 
     def cut(values: jax.Array, first: float) -> jax.Array:

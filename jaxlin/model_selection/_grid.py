@@ -73,7 +73,7 @@ def axes(model: Pipeline, grid: Mapping[str, Data] | None, dtype: Any) -> list[A
         if is_count:
             values = np.array([_inputs.count(value, key) for value in listed or [values]], np.int32)
         elif option == "key":
-            values = jnp.stack(listed) if listed else values
+            values = jnp.stack([_inputs.key(each) for each in listed]) if listed else values
         elif listed is None or all(is_traced(option, v) and not isinstance(v, dict) for v in listed):
             values = to_float(values, f"grid[{key!r}]", dtype)
         else:
@@ -112,6 +112,11 @@ def run(
     A split is (outer fold, inner fold or -1, the row of `study.members` to score on).
     """
     last = list(model.steps)[-1]
+    for axis in grid:
+        if not model.steps[axis.step].takes(axis.option, ("fit", "transform", scorer.method)):
+            raise InputError(
+                f"{axis.key!r} has no effect on this metric. Pass one that scores labels, like metrics.f1."
+            )
     static = [axis for axis in grid if isinstance(axis.values, tuple)]
     traced = [axis for axis in grid if not isinstance(axis.values, tuple)]
     turns, lanes = [a for a in traced if a.step != last], [a for a in traced if a.step == last]

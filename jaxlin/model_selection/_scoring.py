@@ -25,12 +25,12 @@ class Scorer(NamedTuple):
 
     metric: Callable[..., Any] | None
     higher_is_better: bool
-    method: str = "predict"
+    method: str
 
     def score(self, model: Pipeline, params: Any, X: jax.Array, y: Any, weights: jax.Array) -> jax.Array:
         """The score of fitted params on held-out rows. Without a metric, it is the last step's `loss`."""
         if self.metric is None:
-            return model._apply("loss", params, X, *(() if y is None else (y,)), sample_weight=weights)
+            return model._apply("loss", params, X, *((y,) if model.last.supervised else ()), sample_weight=weights)
         return self.metric(y, model._apply(self.method, params, X), sample_weight=weights)
 
 
@@ -44,7 +44,7 @@ def scorer_for(model: Pipeline, metric: Any) -> Scorer:
         return metric
     if metric is None:
         if not hasattr(last, "predict"):
-            return Scorer(None, False)
+            return Scorer(None, False, "loss")
         metric = (
             metrics.log_loss if hasattr(last, "predict_proba") else metrics.accuracy if last is plsda else metrics.rmse
         )
@@ -54,13 +54,28 @@ def scorer_for(model: Pipeline, metric: Any) -> Scorer:
     if plain in (metrics.log_loss, metrics.brier_score):
         return Scorer(metric, False, "predict_proba")
     if plain in (metrics.roc_auc, metrics.average_precision):
-        return Scorer(metric, True, "transform" if has_logits else output_method(model))
+        method = "transform" if has_logits else "class_scores" if last is plsda else output_method(model)
+        return Scorer(_by_contrast(metric), True, method)
     if plain in (metrics.rmse, metrics.r2, *metrics._labels.FORMULAS):
-        return Scorer(metric, plain is not metrics.rmse)
+        return Scorer(metric, plain is not metrics.rmse, "predict")
     raise InputError(
         "metric must be a score from jaxlin.metrics. Wrap your own to say which way is better: "
-        "model_selection.Scorer(metric, higher_is_better=True)."
+        "model_selection.Scorer(metric, higher_is_better=True, method='predict')."
     )
+
+
+@functools.lru_cache(16)
+def _by_contrast(metric: Callable[..., Any]) -> Callable[..., Any]:
+    """A ranking metric that also takes a score for each of two classes."""
+
+    def contrasted(y: jax.Array, scores: jax.Array, sample_weight: jax.Array) -> jax.Array:
+        if scores.shape[1:] not in ((), (1,), (2,)):
+            raise InputError(f"This metric ranks two classes, but the model has {scores.shape[1]}.")
+        return metric(
+            y, scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores, sample_weight=sample_weight
+        )
+
+    return contrasted
 
 
 def output_method(model: Pipeline) -> str:

@@ -186,9 +186,8 @@ def nested_cross_validate(
     """
     model, axes, arrays = _convert(model, X, y, sample_weight, grid, options)
     scorer, n, rule = scorer_for(model, metric), len(arrays[0]), _rule(rule)
-    (outer, n_outer), (inner, n_inner) = (
-        _folds.numbered(f, n) for f in (folds, folds if inner_folds is None else inner_folds)
-    )
+    outer, n_outer = _folds.numbered(folds, n)
+    inner = outer if inner_folds is None else _folds.numbered(inner_folds, n, "inner_folds")[0]
     within = [np.unique(inner[outer != fold]) for fold in range(n_outer)]
     if min(map(len, within)) < 2:
         raise InputError("Each outer fold must leave two inner folds: pass three or more folds, or inner_folds.")
@@ -278,11 +277,12 @@ def _values_at(validation: Validation, place: jax.Array, sound: jax.Array) -> di
         elif key.rpartition("__")[2] == "key":
             chosen[key] = values[at]
         elif traced:
-            picked = jnp.asarray(values)[at]
+            picked: Any = jnp.asarray(values)[at]
             keep = sound.reshape(sound.shape + (1,) * (picked.ndim - sound.ndim))
             chosen[key] = jnp.where(keep, picked, jnp.nan if jnp.issubdtype(picked.dtype, jnp.floating) else -1)
         else:
-            chosen[key] = np.asarray(values)[at].tolist()
+            picked = np.asarray(np.asarray(values)[at])  # By way of text, so that a float32 0.1 comes back as 0.1.
+            chosen[key] = (picked.astype(str).astype(float) if picked.dtype.kind == "f" else picked).tolist()
     return chosen
 
 

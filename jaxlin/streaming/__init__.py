@@ -6,7 +6,7 @@ A source is any of:
 - an iterable of batches, such as a list or a generator;
 - a function that returns such an iterable.
 
-A batch is X, or ``(X, y)`` for a supervised model. Either may have the rows' weights as one more element.
+A batch is X, or ``(X, y)`` for a supervised model. With `weighted=True`, the rows' weights follow.
 The results are ordinary params, for each model's own `transform` and `predict`.
 """
 

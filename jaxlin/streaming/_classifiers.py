@@ -25,7 +25,7 @@ _MOST_CLASSES = 1 << 16
 def logistic(source: Any, **options: Any) -> tuple[Params, Info]:
     """`jaxlin.logistic.fit` on a source of X (n, d) and y (n,) that can be read again.
 
-    It takes `l2`, `class_weight`, `fit_intercept`, `start`, `tol`, `max_iter`, `allow_unconverged` and
+    It takes `l2`, `class_weight`, `fit_intercept`, `start`, `tol`, `max_iter`, `allow_unconverged`, `weighted` and
     `progress`. It needs about ten passes, and holds a matrix of size d × d.
     """
     return _fit("logistic", source, 2, **options)
@@ -107,13 +107,14 @@ def _fit(
     tol: Data | None = None,
     max_iter: int = 1000,
     allow_unconverged: bool = False,
+    weighted: bool = False,
     progress: bool = True,
 ) -> tuple[Params, Info]:
     if isinstance(source, Iterator):
         raise InputError(
             "This fit reads its source several times, so an iterator will not do. Pass a function that returns one."
         )
-    batches = Batches(source, True, progress)
+    batches = Batches(source, True, weighted, progress)
     found, classes, rare = _survey(batches, n_classes)
     d, dtype, K = len(found.mean), found.dtype, 1 if model == "logistic" else len(classes)
     balanced, given = calls.class_weights(class_weight, len(classes), dtype)
@@ -146,7 +147,7 @@ def _fit(
     spectrum = shared.decompose(
         correlation * functools.reduce(jnp.outer, [frame.unit / objective.unit] * 2) + jnp.outer(offset, offset)
     )
-    progress_ = solve.approach(
+    solved = solve.approach(
         stream,
         functools.partial(evaluate, stream, objective),
         frame,
@@ -158,9 +159,9 @@ def _fit(
         run,
     )
     # Without a penalty, only the exact Hessian can rule separation out.
-    progress_ = progress_._replace(converged=progress_.converged & ~objective.free[:, :-1].any())
+    solved = solved._replace(converged=solved.converged & ~objective.free[:, :-1].any())
     (w, b, loss), n_iter, status = programs.conclude(
-        objective, newton.refine(stream, objective, progress_, tol, max_iter, run)
+        objective, newton.refine(stream, objective, solved, tol, max_iter, run)
     )
     lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
     params, info = _status.finish(programs.to_params(w, b), status, n_iter, loss, lenient)

@@ -45,9 +45,9 @@ class Totals(NamedTuple):
         return jax.device_put(Moments(Frame(*frame), jnp.zeros(len(unit)), scatter))
 
 
-def totals(source: Any, *, supervised: bool = False, progress: bool = True) -> Totals:
+def totals(source: Any, *, supervised: bool = False, weighted: bool = False, progress: bool = True) -> Totals:
     """Read a source of X (n, d), or if `supervised` of X and Y, once. Use `merge` to join several parts."""
-    return _totals(source, supervised, progress, full=True)
+    return _totals(source, supervised, weighted, progress, full=True)
 
 
 def merge(*parts: Totals) -> Totals:
@@ -57,9 +57,9 @@ def merge(*parts: Totals) -> Totals:
     return functools.reduce(_merge, parts)
 
 
-def standardize(source: Any, *, progress: bool = True) -> tuple[Params, Info]:
+def standardize(source: Any, *, weighted: bool = False, progress: bool = True) -> tuple[Params, Info]:
     """`jaxlin.standardize.fit` in one pass over a source of X (n, d)."""
-    found = _totals(source, False, progress, full=False)
+    found = _totals(source, False, weighted, progress, full=False)
     with jax.enable_x64(True):
         frame = found.moments().frame
     return _deliver(
@@ -70,7 +70,13 @@ def standardize(source: Any, *, progress: bool = True) -> tuple[Params, Info]:
 
 
 def pca(
-    source: Any, *, n_components: int | None = None, variance: Data | None = None, ddof: Data = 0, progress: bool = True
+    source: Any,
+    *,
+    n_components: int | None = None,
+    variance: Data | None = None,
+    ddof: Data = 0,
+    weighted: bool = False,
+    progress: bool = True,
 ) -> tuple[Params, Info]:
     """`jaxlin.pca.fit` in one pass over a source of X (n, d). It holds a matrix of size d × d.
 
@@ -82,7 +88,7 @@ def pca(
     >>> print(streaming.pca(batches)[0]["explained_variance"])
     [4. 1.]
     """
-    found = _totals(source, False, progress, full=True)
+    found = _totals(source, False, weighted, progress, full=True)
     with jax.enable_x64(True):
         numbers, k = _pca._options((found.n_rows, len(found.mean)), np.float64, n_components, variance, ddof)
         params, info, count = _fit_pca(found.moments(), found.weight, float(np.finfo(found.dtype).eps), *numbers, k=k)
@@ -90,9 +96,11 @@ def pca(
     return _deliver(params, info, found.dtype)
 
 
-def pls(source: Any, *, n_components: int, scale: bool = True, progress: bool = True) -> tuple[Params, Info]:
+def pls(
+    source: Any, *, n_components: int, scale: bool = True, weighted: bool = False, progress: bool = True
+) -> tuple[Params, Info]:
     """`jaxlin.pls.fit` in one pass over a source of X (n, d) and Y (n,) or (n, m)."""
-    found = _totals(source, True, progress, full=True)
+    found = _totals(source, True, weighted, progress, full=True)
     d = len(found.mean) - int(np.prod(found.y_shape or ()))
     k = _inputs.count(n_components, "n_components", high=min(found.n_rows, d))
     with jax.enable_x64(True):
@@ -117,12 +125,12 @@ def finished(found: Totals, batches: Batches) -> Totals:
     return found._replace(n_rows=batches.n_rows)
 
 
-def _totals(source: Any, supervised: bool, progress: bool, full: bool) -> Totals:
+def _totals(source: Any, supervised: bool, weighted: bool, progress: bool, full: bool) -> Totals:
     if isinstance(source, Totals):
         if supervised != (source.y_shape is not None):
             raise InputError(f"This model needs totals that were made with supervised={supervised}.")
         return source
-    batches = Batches(source, supervised, progress)
+    batches = Batches(source, supervised, weighted, progress)
     return finished(functools.reduce(_merge, (of_block(*block, full) for block in batches)), batches)
 
 
