@@ -7,6 +7,7 @@ A suite is a module of benchmarks/suites with either `cases(dtype)`, which yield
 import argparse
 import importlib
 import pkgutil
+import warnings
 from itertools import groupby
 from statistics import geometric_mean
 
@@ -34,6 +35,7 @@ parser.add_argument("--dtype", nargs="+", default=["float32", "float64"], choice
 parser.add_argument("--only", default="", help="time only the cases whose row contains this text")
 arguments = parser.parse_args()
 
+warnings.simplefilter("ignore")  # Peers warn of the tolerances that are tried on them.
 for name in arguments.suites:
     suite = importlib.import_module(f"benchmarks.suites.{name}")
     print(f"\n## {name} (JAX {jax.__version__})\n")

@@ -66,13 +66,9 @@ def ridge_peers(X, y, l2s, ours):
     """The peers that reach the accuracy, having checked that `ours` does. Paths are warm-started."""
     accurate, size = accuracy_test(X, y, "l2", l2s), X.shape[1] * y.max()
     assert accurate(ours), "jaxlin missed the accuracy"
-    paths = {
-        "intelex lbfgs": partial(scikit_path, IntelLogisticRegression, "lbfgs", X, y, l2s),
-        "scikit-learn newton-cg": partial(scikit_path, LogisticRegression, "newton-cg", X, y, l2s),
-        "scikit-learn lbfgs": partial(scikit_path, LogisticRegression, "lbfgs", X, y, l2s),
-    }
-    if size <= 2000:  # Beyond that, forming a Hessian takes longer than any other peer's whole fit.
-        paths["scikit-learn newton-cholesky"] = partial(scikit_path, LogisticRegression, "newton-cholesky", X, y, l2s)
-        if y.max() == 1:
-            paths["glum"] = partial(glum_path, X, y, l2s, 0)
+    solvers = ["newton-cholesky", "newton-cg", "lbfgs"][size > 1200 :]  # A larger Hessian outlasts any other fit.
+    paths = {f"scikit-learn {s}": partial(scikit_path, LogisticRegression, s, X, y, l2s) for s in solvers}
+    paths["intelex lbfgs"] = partial(scikit_path, IntelLogisticRegression, "lbfgs", X, y, l2s)
+    if size <= 1200 and y.max() == 1:
+        paths["glum"] = partial(glum_path, X, y, l2s, 0)
     return calibrate({name: partial(partial, path) for name, path in paths.items()}, accurate, TOLERANCES)

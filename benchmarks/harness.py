@@ -1,7 +1,7 @@
 """How every benchmark is timed: alternately with its peers, in one process, until the result is ready."""
 
+import signal
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,15 +36,14 @@ def paused(function):
     return seconds(function, 0.05)
 
 
-def measure(case, rounds=3):
+def measure(case, rounds=5):
     """Our first and warm times, the fastest peer with its time, and the median of the rounds' ratios."""
-    with warnings.catch_warnings(action="ignore"):
-        first = seconds(case.ours)
-        peers = case.peers(case.ours())
-        screened = {name: paused(peer) for name, peer in peers.items()}
-        peer = min(screened, key=screened.get)
-        rounds = 1 if screened[peer] > 1 else rounds
-        ours, theirs = np.transpose([(paused(case.ours), paused(peers[peer])) for _ in range(rounds)])
+    first = seconds(case.ours)
+    peers = case.peers(case.ours())
+    screened = {name: paused(peer) for name, peer in peers.items()}
+    peer = min(screened, key=screened.get)
+    rounds = 1 if screened[peer] > 1 else rounds
+    ours, theirs = np.transpose([(paused(case.ours), paused(peers[peer])) for _ in range(rounds)])
     return {
         "work": case.work,
         "data": case.data,
@@ -74,24 +73,27 @@ def describe(shape, correlated):
 def calibrate(candidates, accurate, tolerances):
     """For each `name: make(tol)`, the job at the loosest tolerance whose result is `accurate`.
 
-    A candidate is dropped once an inaccurate run of it is slower than an accurate one of another.
+    A candidate is dropped once a run of it takes twice as long as an accurate run of another.
     """
-    peers, best = {}, np.inf
+
+    def expire(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, expire)
+    peers, limit = {}, 0
     for name, make in candidates.items():
-        for attempt, tol in enumerate(tolerances):
+        for tol in tolerances:
             job, start = make(tol), time.perf_counter()
-            with warnings.catch_warnings(action="ignore"):
-                try:
-                    result = job()
-                except (ValueError, ArithmeticError, np.linalg.LinAlgError):
-                    break
-            taken = time.perf_counter() - start
-            slow = taken > 1.5 * best + 0.05
-            if accurate(result):
-                best = min(best, taken)
-                peers |= {} if slow else {name: job}
+            try:
+                signal.setitimer(signal.ITIMER_REAL, limit)
+                result = job()
+            except (TimeoutError, ValueError, ArithmeticError):
                 break
-            if slow and (attempt or taken > 10 * best):
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            allowance = 2 * (time.perf_counter() - start) + 0.3
+            if accurate(result):
+                peers[name], limit = job, min(limit or np.inf, allowance)
                 break
     return peers
 

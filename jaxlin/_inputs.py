@@ -83,6 +83,7 @@ def number(value: Data, name: str, dtype: Any, *, each: int | None = None) -> Co
 
     Python, NumPy and JAX numbers all come out as one type, so that none of them retraces.
     """
+    dtype = dtype or jax.dtypes.canonicalize_dtype(np.float64)
     if type(value) in (int, float) and abs(value) < 1e38:
         return np.asarray(value, dtype)
     array = to_float(np.asarray(value) if isinstance(value, jax.Array) and is_on_host(value) else value, name, dtype)

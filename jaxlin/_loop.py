@@ -51,6 +51,11 @@ def in_batches(function: Callable[[jax.Array], State], items: jax.Array, most: i
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[: len(items)], results)
 
 
+def few_lanes_at_once(function: Callable[..., State], most: int, *args: Any) -> State:
+    """Call `function(*args)` so that `vmap` runs at most `most` lanes together, which bounds its temporaries."""
+    return _with_lanes(function, lambda lane, places: in_batches(lambda i: function(*lane(i)), places, most), args)
+
+
 def lane_by_lane(function: Callable[..., State], blank: State, *args: Any) -> State:
     """Call `function(previous, *args)` so that `vmap` runs it for one lane at a time.
 
@@ -62,19 +67,25 @@ def lane_by_lane(function: Callable[..., State], blank: State, *args: Any) -> St
     def zeros() -> State:
         return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
 
-    single = jax.custom_batching.custom_vmap(lambda args: function(zeros(), *args))
+    def in_turn(lane: Callable[[jax.Array], Any], places: jax.Array) -> State:
+        return jax.lax.scan(lambda previous, i: (result := function(previous, *lane(i)), result), zeros(), places)[1]
 
-    @single.def_vmap
-    def in_turn(size: int, batched: Any, args: Any) -> tuple[State, Any]:
-        def lane(previous: State, index: jax.Array) -> tuple[State, State]:
-            result = function(
-                previous, *jax.tree.map(lambda a, cut: a[index] if cut else jnp.asarray(a), args, batched[0])
-            )
-            return result, result
+    return _with_lanes(lambda *args: function(zeros(), *args), in_turn, args)
 
-        return jax.lax.scan(lane, zeros(), jnp.arange(size))[1], jax.tree.map(lambda _: True, shapes)
 
-    return single(args)
+def _with_lanes(single: Callable[..., State], many: Callable[..., State], args: Any) -> State:
+    """`single(*args)`, or under `vmap`, `many` of a function from a lane's place to its args, and of the places."""
+    call = jax.custom_batching.custom_vmap(lambda args: single(*args))
+
+    @call.def_vmap
+    def rule(size: int, batched: Any, args: Any) -> tuple[State, Any]:
+        def lane(place: jax.Array) -> Any:
+            return jax.tree.map(lambda array, cut: array[place] if cut else jnp.asarray(array), args, batched[0])
+
+        results = many(lane, jnp.arange(size))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return call(args)
 
 
 def descend(

@@ -170,7 +170,7 @@ def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array)
 def gram(Z: jax.Array) -> jax.Array:
     """ZᵀZ. XLA has no symmetric product, so a wide one is split and only its upper blocks are computed."""
     d = Z.shape[1]
-    if d < 192:
+    if d < 384:
         return Z.T @ Z
     left, right = Z[:, : d // 2], Z[:, d // 2 :]
     corner = left.T @ right

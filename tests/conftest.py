@@ -2,6 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+# The suite is nearly all compilation. This skips LLVM's optimisation passes, and a third of the time.
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture(params=["float32", "float64"])
 def dtype(request):

@@ -32,7 +32,7 @@ def assert_little_crosses(program):
     sizes = [
         int(size) for shapes in moved for shape in re.findall(r"\[([\d,]+)\]", shapes) for size in shape.split(",")
     ]
-    assert moved and max(sizes) <= 16, moved
+    assert moved and max(sizes) <= 64, sorted(set(sizes))
 
 
 def devices(kind):

@@ -135,8 +135,9 @@ def test_warm_starts_near_and_far():
         assert_same(logistic.fit(X, y, l2=1.0, start=jax.tree.map(lambda p, f=factor: p * f, params))[0], params, 1e-3)
 
 
-def test_a_large_sweep_equals_single_fits_in_memory_that_follows_the_lanes():
-    (X, y), grid = labelled(40_000, 40), np.float32([0, 1, -1, 1e4] * 8)
+@pytest.mark.parametrize("n", [1200, 40_000])
+def test_a_sweep_equals_single_fits_in_memory_that_follows_the_lanes(n):
+    (X, y), grid = labelled(n, 40), np.float32([0, 1, -1, 1e4] * 64)
     sweep = jax.jit(jax.vmap(lambda X, y, l2: logistic.fit(X, y, l2=l2), (None, None, 0))).lower(X, y, grid).compile()
     params, info = sweep(X, y, grid)
     assert_array_equal(info.status[:4], [0, 0, Status.BAD_OPTION, 0])

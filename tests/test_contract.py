@@ -41,7 +41,7 @@ def start(model):
     targets, options = MODELS[model]
     if model in (logistic, softmax):
         return model.init(X, **{k: v for k, v in options.items() if k == "n_classes"})
-    return model.init(X, *targets, key=jax.random.key(0), **options)
+    return model.init(X, *targets, key=jax.random.key(1), **options)
 
 
 def loss_options(model):

@@ -36,4 +36,5 @@ def peers(X, y, grid, result):
     assert accurate(zip(result[0]["w"], result[0]["b"])), "jaxlin missed the accuracy"
     skglm_path(X, y, grid[:2], 1e-2)  # It compiles on first use.
     paths = {"glum": partial(glum_path, X, y, grid, 1), "skglm": partial(skglm_path, X, y, grid)}
-    return calibrate({name: partial(partial, path) for name, path in paths.items()}, accurate, TOLERANCES)
+    order = sorted(paths, reverse=X.shape[1] > len(X))  # The likelier winner first, so that it sets the time limit.
+    return calibrate({name: partial(partial, paths[name]) for name in order}, accurate, TOLERANCES)

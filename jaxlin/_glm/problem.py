@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxlin import _inputs, _rows, _status
 from jaxlin._errors import InputError
+from jaxlin._glm import likelihood
 from jaxlin._status import Status
 from jaxlin._types import Converted
 
@@ -45,7 +46,7 @@ def pose(arrays: Arrays, K: int, balanced: bool = False) -> tuple[Problem, jax.A
     labelled = _inputs.is_label(y, max(K, 2))
     bad_labels = ((share != 0) & ~labelled).any()
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
-    classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else _rows.tally(share, y, K)
+    classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else likelihood.is_label(y, K).astype(y.dtype) @ share
     if balanced:
         class_weight = jnp.where(classes > 0, 1 / jnp.where(classes > 0, len(classes) * classes, 1), 0)
     if class_weight is not None:

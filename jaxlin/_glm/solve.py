@@ -18,15 +18,17 @@ from jaxlin._glm.objective import Objective, Point, Rows, Source, append, build,
 from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
+_LANE_ELEMENTS = 1 << 18  # Each lane of a Newton round weights its own copy of X.
 
-def is_small(shape: tuple[int, ...], K: int) -> bool:
+
+def is_small(shape: tuple[int, ...], K: int, most: float = 4e6) -> bool:
     """Whether an exact Hessian costs too little to be worth avoiding."""
-    return shape[0] * (K * shape[1] + 16) ** 2 < 1e7
+    return shape[0] * (K * shape[1] + 16) ** 2 < most
 
 
 def default_tol(shape: tuple[int, ...], K: int, dtype: jnp.dtype) -> float:
-    """The objective ends within about tol² of its optimum, relatively. Newton's extra digits are cheap."""
-    if is_small(shape, K):
+    """The objective ends within about tol² of its optimum, relatively. Where passes are cheap, so are digits."""
+    if is_small(shape, K, 1e8):
         return 1e-4 if dtype == jnp.float32 else 1e-8
     return 4e-4 if dtype == jnp.float32 else 1e-5
 
@@ -48,7 +50,8 @@ def solve(
     progress = begin(objective, theta)
     wide, smooth = hessian.is_wide(n, d), objective.lasso is None
     if count is not None or (is_small((n, d), len(theta)) and smooth and not wide):
-        return newton.refine(rows, objective, progress, tol, max_iter, run, count)
+        most = max(1, _LANE_ELEMENTS // (n * d * len(theta)))
+        return _loop.few_lanes_at_once(newton.refine, most, rows, objective, progress, tol, max_iter, run, count)
     if wide and smooth and l2.ndim == 0:
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
     elif not wide and not is_small((n, d), len(theta)):
@@ -155,7 +158,7 @@ def _in_row_space(
         return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
 
     # The products of the rows were rounded, so the answer is checked, and polished, on X itself.
-    mapped, at = (objective.project(append(to_columns(w), b[:, None])), functools.partial(evaluate, rows, objective))
+    mapped, at = objective.project(append(to_columns(w), b[:, None])), functools.partial(evaluate, rows, objective)
     budget = jnp.minimum(max_iter - found.n_iter, 6)
     final = search(rows, objective, at, invert, mapped, memory=1, tol=tol, max_iter=budget, run=found.converged)
     theta = jnp.where(final.loss < jnp.log(max(len(theta), 2)), final.theta, theta)
