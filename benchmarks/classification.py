@@ -64,7 +64,7 @@ def glum_path(X, y, penalties, l1_ratio, tol):
 
 def ridge_peers(X, y, l2s, ours):
     """The peers that reach the accuracy, having checked that `ours` does. Paths are warm-started."""
-    accurate, size = accuracy_test(X, y, "l2", l2s), X.shape[1] * y.max()
+    accurate, size = accuracy_test(X, y, "l2", l2s), X.shape[1] * int(y.max())
     assert accurate(ours), "jaxlin missed the accuracy"
     solvers = ["newton-cholesky", "newton-cg", "lbfgs"][size > 1200 :]  # A larger Hessian outlasts any other fit.
     paths = {f"scikit-learn {s}": partial(scikit_path, LogisticRegression, s, X, y, l2s) for s in solvers}

@@ -33,10 +33,10 @@ def seconds(function, at_least=0.0):
 
 def paused(function):
     time.sleep(PAUSE)
-    return seconds(function, 0.05)
+    return seconds(function, 0.2)
 
 
-def measure(case, rounds=5):
+def measure(case, rounds=3):
     """Our first and warm times, the fastest peer with its time, and the median of the rounds' ratios."""
     first = seconds(case.ours)
     peers = case.peers(case.ours())
@@ -87,7 +87,7 @@ def calibrate(candidates, accurate, tolerances):
             try:
                 signal.setitimer(signal.ITIMER_REAL, limit)
                 result = job()
-            except (TimeoutError, ValueError, ArithmeticError):
+            except (TimeoutError, SystemError, ValueError, ArithmeticError):  # numba wraps the first in the second.
                 break
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)

@@ -216,7 +216,7 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
     (n, d), dtype, size, mean = rows.X.shape, rows.X.dtype, _block_size(k), rows.moments.mean
     tol, budget = (2e-4 if dtype == jnp.float32 else 1e-7), 4 + min(n, d) // (3 * size)
 
-    def step(state: tuple[jax.Array, Axes, jax.Array]) -> tuple[tuple[jax.Array, Axes, jax.Array], jax.Array]:
+    def step(state: Any) -> tuple[Any, jax.Array]:
         image, _, taken = state
         basis = _orthonormal(_orthonormal(image))
 
@@ -225,19 +225,16 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
         scores *= rows.share[None]
         image = (scores @ rows.X - jnp.outer(scores.sum(1), mean)) / rows.unit[None]
         values, turn = _descending(image @ basis.T)
-        vectors, image = turn[:k] @ basis, turn @ image
-        residual = jnp.linalg.norm(image[:k] - values[:k, None] * vectors, axis=1)
-        error = (residual / (values[:k] - values[-1])).max()
-        rate = jnp.abs(values[-1] / values[k - 1])
+        image = turn @ image
+        residual = jnp.linalg.norm(image[:k] - values[:k, None] * (turn[:k] @ basis), axis=1)
+        error, rate = (residual / (values[:k] - values[-1])).max(), jnp.abs(values[-1] / values[k - 1])
         hopeless = (error * rate ** (budget - taken) > tol) | (values[k - 1] < 20 * _floor(dtype) ** 2 * values[0])
-        return (image, Axes(vectors, jnp.sqrt(values[:k])), taken + 1), jnp.where(
-            hopeless & (taken > 0), jnp.nan, error
-        )
+        # The image is one step better than the basis that was measured, and the values have twice its digits.
+        error *= jnp.where(tame, jnp.minimum(jnp.maximum(2 * rate, error), 1), 1)
+        return (image, values[:k], taken + 1), jnp.where(hopeless & (taken > 0), jnp.nan, error)
 
-    start = (
-        _reducer.normal(None, (size, d), dtype),
-        Axes(jnp.zeros((k, d), dtype), jnp.zeros(k, dtype)),
-        jnp.zeros((), dtype),
-    )
-    (_, axes, _), n_iter, converged = _loop.iterate(step, start, tol, budget, run)
+    tame = (jnp.abs(mean) < 100 * rows.unit).all()
+    start = _reducer.normal(None, (size, d), dtype), jnp.zeros(k, dtype), jnp.zeros((), dtype)
+    (image, values, _), n_iter, converged = _loop.iterate(step, start, tol, budget, run)
+    axes = Axes(_orthonormal(image[:k]), jnp.sqrt(values))
     return axes, n_iter, converged & ~_moments.is_null(axes.deviations, axes.vectors, noise).any()

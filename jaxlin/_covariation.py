@@ -152,7 +152,9 @@ def extract(
             jnp.where(real, variance, 0),
         )
         done = jax.tree.map(lambda rows, row: rows.at[index].set(row), done, found)
-        return (done, jnp.where(real, cross - jnp.outer(found.y_loadings, image[0]), 0)), found
+        cross -= jnp.outer(found.y_loadings, image[0])
+        cross -= (cross @ done.weights.T) @ done.weights  # Only rounding is left there, and it would soon dominate.
+        return (done, jnp.where(real, cross, 0)), found
 
     chex.assert_equal_shape(list(x))
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
