@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxlin import _moments
 from jaxlin._glm import likelihood
-from jaxlin._glm.objective import Objective, Rows, Source
+from jaxlin._glm.objective import Objective, Rows, Source, append
 
 MOST_COUPLED = 1100  #: Past this many softmax coefficients, the blocks between classes are left out.
 
@@ -38,6 +38,9 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     ridge, active = jnp.broadcast_to(objective.ridge, (K, p)).reshape(shape), active.reshape(shape)
     diagonal = jnp.diagonal(blocks, axis1=1, axis2=2) + ridge
     scale = jnp.where(active & (diagonal > 0), jax.lax.rsqrt(diagonal), 0)
+    # A column's rounding errors grow with its mean. Damp them too, or collinear columns would be fitted to them.
+    noise = append((1e3 * jnp.finfo(theta.dtype).eps * objective.centre / objective.unit)[None] ** 2, 0)
+    damping += jnp.broadcast_to(jnp.minimum(noise, 1e-3), (K, p)).reshape(shape)[:, None]
     root = _inverse_root(blocks * scale[:, :, None] * scale[:, None], 1 + damping) * scale[:, None]
 
     def invert(grad: jax.Array) -> jax.Array:

@@ -103,9 +103,9 @@ def initial(objective: Objective, classes: jax.Array, start: Params | None, K: i
 def conclude(objective: Objective, progress: Progress) -> tuple[tuple, jax.Array, jax.Array]:
     """(w, b, loss) in the data's units, the number of passes, and the status."""
     w, b = objective._replace(centre=progress.centre).from_theta(progress.theta)
-    status = _status.first_failure(
-        (progress.separated, Status.SEPARATION), (~progress.converged, Status.NO_CONVERGENCE)
-    )
+    # Weights so large that rounding x · w would move the logits are no answer, however well they solve the problem.
+    sound = progress.converged & (jnp.finfo(w.dtype).eps * jnp.abs(w * progress.centre[None]).max() < 0.1)
+    status = _status.first_failure((progress.separated, Status.SEPARATION), (~sound, Status.NO_CONVERGENCE))
     return (w, b, progress.loss), progress.n_iter, status
 
 
