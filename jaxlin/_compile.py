@@ -21,7 +21,7 @@ _MOST_MAPPINGS = 40_000
 def precise(function: Callable[P, R]) -> Callable[P, R]:
     """Trace `function` with full-precision products, which GPUs and TPUs do not default to.
 
-    A derivative rule needs this itself, since JAX traces it after the compiled function has returned.
+    A derivative or batching rule needs this itself, since JAX traces it after the compiled function has returned.
     """
 
     @functools.wraps(function)

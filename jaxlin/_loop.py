@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxlin._compile import precise
 from jaxlin._errors import InputError
 from jaxlin._types import Optimizer, OptState, Params
 
@@ -78,6 +79,7 @@ def _with_lanes(single: Callable[..., State], many: Callable[..., State], args: 
     call = jax.custom_batching.custom_vmap(lambda args: single(*args))
 
     @call.def_vmap
+    @precise
     def rule(size: int, batched: Any, args: Any) -> tuple[State, Any]:
         def lane(place: jax.Array) -> Any:
             return jax.tree.map(lambda array, cut: array[place] if cut else jnp.asarray(array), args, batched[0])

@@ -98,7 +98,7 @@ def test_programs_ask_for_full_precision_and_have_no_callback(model):
     def total(X):
         return model.transform(fit(model, X)[0], X).sum()
 
-    program = jax.jit(jax.value_and_grad(total)).lower(X).as_text()
+    program = jax.jit(jax.vmap(jax.value_and_grad(total))).lower(np.stack([X, X])).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert "callback" not in program
