@@ -19,7 +19,7 @@ class Factored(NamedTuple):
     invert: Callable[[jax.Array], jax.Array]
     middle: jax.Array  #: (d,) the mean row, weighted by curvature
     spread: jax.Array  #: (K, d + 1) the Gram matrix times theta
-    diagonal: jax.Array  #: (K, d + 1)
+    damping: jax.Array  #: (K, d + 1) what was added to the diagonal
 
 
 def is_wide(n: int, d: int) -> bool:
@@ -40,13 +40,15 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     scale = jnp.where(active & (diagonal > 0), jax.lax.rsqrt(diagonal), 0)
     # A column's rounding errors grow with its mean. Damp them too, or collinear columns would be fitted to them.
     noise = append((1e3 * jnp.finfo(theta.dtype).eps * objective.centre / objective.unit)[None] ** 2, 0)
-    damping += jnp.broadcast_to(jnp.minimum(noise, 1e-3), (K, p)).reshape(shape)[:, None]
-    root = _inverse_root(blocks * scale[:, :, None] * scale[:, None], 1 + damping) * scale[:, None]
+    damped = damping + jnp.broadcast_to(jnp.minimum(noise, 1e-3), (K, p))
+    root = (
+        _inverse_root(blocks * scale[:, :, None] * scale[:, None], 1 + damped.reshape(shape)[:, None]) * scale[:, None]
+    )
 
     def invert(grad: jax.Array) -> jax.Array:
         return jnp.einsum("bij,bi->bj", root, jnp.einsum("bij,bj->bi", root, grad.reshape(shape))).reshape(K, p)
 
-    return Factored(invert, middle[:-1] / middle[-1], spread, diagonal.reshape(K, p))
+    return Factored(invert, middle[:-1] / middle[-1], spread, damped * diagonal.reshape(K, p))
 
 
 def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.Terms) -> jax.Array:
@@ -123,4 +125,4 @@ def _factor_by_rows(
         return away(away(jnp.pad(grad * scale, [(0, 0), (0, n)])))[:, :p] * scale  # Twice, for the rounding.
 
     middle = weights.sum(0) @ design
-    return Factored(invert, middle[:-1] / middle[-1], (z * rows.share[None]) @ design, diagonal)
+    return Factored(invert, middle[:-1] / middle[-1], (z * rows.share[None]) @ design, damping * diagonal)

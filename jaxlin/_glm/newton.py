@@ -58,7 +58,7 @@ def refine(
         if objective.lasso is None:
             factored = hessian.factor(source, local, theta, state.damping)
             model, middle, whole = lambda _, grad: factored.invert(grad), factored.middle, True
-            flattest = separation.flattest(local, factored, state.damping)
+            flattest = separation.flattest(local, factored)
         else:
             (model, middle, whole), flattest = lasso.working_model(source, local, theta, state.damping), []
         moves = jnp.where(state.stale, max(steps // 4, 2), steps + n_iter // 32)

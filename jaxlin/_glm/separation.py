@@ -38,7 +38,7 @@ def examine(
     return jnp.maximum(rise[0], fall[0]), ((rise > 0) & (fall <= allowed * rise))[1:].any() | drifting
 
 
-def flattest(objective: Objective, factored: Factored, damping: jax.Array) -> list[jax.Array]:
+def flattest(objective: Objective, factored: Factored) -> list[jax.Array]:
     """Two directions of low curvature, by inverse iteration from the coefficients.
 
     The first is flat for how far it moves the logits. The second is zero unless there is a direction so flat
@@ -47,7 +47,7 @@ def flattest(objective: Objective, factored: Factored, damping: jax.Array) -> li
 
     def invert(vector: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         flatter = objective.project(factored.invert(objective.project(vector)))
-        return flatter * factored.diagonal * damping, flatter
+        return flatter * factored.damping, flatter
 
     first, _, before, last = jax.lax.scan(invert, factored.spread, length=4)[1]
     return [first, jnp.where(jnp.abs(last).max() > 0.3 * jnp.abs(before).max(), last, 0)]
