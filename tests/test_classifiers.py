@@ -94,7 +94,8 @@ def test_a_rare_column_is_separation_only_if_it_is_pure(n, d, dtype):
     X, y = labelled(n, d)
     X[:, 0] = np.arange(n) < 3
     y[:3] = 1
-    for table in (X, np.c_[X[:, :1] + X[:, 1:2], X[:, 1:]]):
+    mixed = np.c_[X[:, :1] + X[:, 1:2], X[:, 1:]]
+    for table in (X, mixed, mixed + 30):
         with pytest.raises(jaxlin.ConvergenceError, match="separable.*firth"):
             logistic.fit(table, y)
     assert_same(logistic.fit(X, y, l2=1e-3)[0], reference_fit(X, y, 1e-3), 5e-3)
