@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _loop, _moments, _reducer, _rows
+from jaxlin import _haste, _implicit, _loop, _moments, _reducer, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
 
@@ -21,6 +21,14 @@ class Axes(NamedTuple):
 
     vectors: jax.Array  #: (k, d) orthonormal
     deviations: jax.Array  #: (k,) the standard deviation along each, and exactly 0 past the rank
+
+
+class Found(NamedTuple):
+    """What a search for the axes ends with."""
+
+    axes: Axes
+    n_iter: jax.Array  #: passes over the rows
+    final: jax.Array  #: false if the axes are not accurate yet, and a fallback has to follow
 
 
 class Centred(NamedTuple):
@@ -51,36 +59,35 @@ def needs_covariance(X: jax.Array, k: int) -> bool:
     return n >= d and not _is_few(n, d, k)
 
 
-def principal(rows: Centred, k: int, run: jax.Array) -> tuple[Axes, jax.Array]:
-    """The k leading axes and the number of passes that refined them. They carry no gradient: see `attach`."""
+def principal(rows: Centred, k: int, run: jax.Array) -> Found:
+    """The k leading axes. They carry no gradient: see `attach`."""
     rows = jax.lax.stop_gradient(rows)
     n, d = rows.X.shape
     noise = jnp.finfo(rows.X.dtype).eps * rows.moments.frame.size / rows.unit
 
-    def tall() -> tuple[Axes, jax.Array]:
+    def tall() -> Found:
         found = rows.moments if rows.moments.scatter.ndim == 2 else _moments.moments(rows.share, rows.X, full=True)
         return from_moments(found, rows.unit, rows.covariance_in, noise, k, run)
 
-    def wide() -> tuple[Axes, jax.Array]:
+    def wide() -> Found:
         order = jnp.argsort(-jnp.where(rows.moments.frame.varies, rows.moments.frame.unit, 0) / rows.unit)
         # With the columns in falling order of size, Householder's QR is accurate for each of them.
         span, factor = jnp.linalg.qr(rows.block(rows.share, rows.X).T[order])
         return resolve(factor @ factor.T, span[jnp.argsort(order)].T, rows.covariance_in, noise, k, run)
 
-    def wide_but_few() -> tuple[Axes, jax.Array]:
-        axes, good = _from_row_products(rows, k, noise)
-        return _loop.otherwise(good | ~run, (axes, jnp.int32(1)), wide)
+    def checked(found: Found, fallback: Callable[[], Found]) -> Found:
+        return _loop.otherwise(found.final | ~run, found, fallback)[0]
+
+    def wide_but_few() -> Found:
+        return checked(_from_row_products(rows, k, noise), wide)
 
     direct = tall if n >= d else wide_but_few if k < n else wide
-    if not _is_few(n, d, k):
-        return direct()
-    axes, n_iter, converged = _subspace_iteration(rows, k, noise, run)
-    return _loop.otherwise(converged | ~run, (axes, n_iter), direct)
+    return checked(_subspace_iteration(rows, k, noise, run), direct) if _is_few(n, d, k) else direct()
 
 
 def from_moments(
     moments: Moments, unit: jax.Array, covariance_in: Callable, noise: jax.Array, k: int, run: jax.Array
-) -> tuple[Axes, jax.Array]:
+) -> Found:
     """`resolve`, starting from the covariance of the columns divided by `unit`."""
     relative = jnp.where(moments.frame.varies, moments.frame.unit / unit, 0)
     return resolve(moments.scatter * jnp.outer(relative, relative), None, covariance_in, noise, k, run)
@@ -88,7 +95,7 @@ def from_moments(
 
 def resolve(
     covariance: jax.Array, basis: jax.Array | None, covariance_in: Callable, noise: jax.Array, k: int, run: jax.Array
-) -> tuple[Axes, jax.Array]:
+) -> Found:
     """Diagonalise the `covariance` (r, r) in `basis` (r, d), refining until k components are accurate."""
     floor, place = _floor(covariance.dtype), jnp.arange(len(covariance))
 
@@ -122,11 +129,14 @@ def resolve(
     values, vectors = _descending(covariance)
     vectors = vectors if basis is None else vectors @ basis
     deviations, settled = jnp.sqrt(jnp.maximum(values, 0)), values > floor * values[0]
+    if _haste.is_hasty() and 2 * k <= len(covariance):  # Most data needs refining only for its last components.
+        axes = Axes(vectors[:k], deviations[:k])
+        return Found(axes, jnp.int32(1), (settled[:k] & ~_moments.is_null(axes.deviations, axes.vectors, noise)).all())
     start = vectors, deviations, settled, deviations[0] * floor**0.5
     (vectors, deviations, settled, _), n_iter, _ = _loop.iterate(refine, start, 1, 100, run & unsettled(*start[:3]))
     deviations = jnp.where(settled & ~_moments.is_null(deviations, vectors, noise), deviations, 0)
     deviations, order = jax.lax.top_k(deviations, k)
-    return Axes(vectors[order], deviations), n_iter + 1
+    return Found(Axes(vectors[order], deviations), n_iter + 1, jnp.asarray(True))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -197,8 +207,8 @@ def _is_few(n: int, d: int, k: int) -> bool:
     return min(n, d) >= 16 * _block_size(k)
 
 
-def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> tuple[Axes, jax.Array]:
-    """The axes from the n × n products of the rows, and whether those were precise enough."""
+def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> Found:
+    """The axes from the n × n products of the rows, final if those were precise enough."""
     root = jnp.sqrt(rows.share)
     products = _moments.row_gram(rows.share, rows.X, rows.moments.frame.centre, rows.unit.max())
     products -= (products @ rows.share)[:, None]
@@ -208,10 +218,10 @@ def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> tuple[Axes, j
     vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores[:k].T)
     vectors /= deviations[:, None]
     good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_moments.is_null(deviations, vectors, noise).any()
-    return Axes(vectors, deviations), good
+    return Found(Axes(vectors, deviations), jnp.int32(1), good)
 
 
-def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array) -> tuple[Axes, jax.Array, jax.Array]:
+def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array) -> Found:
     """Iterate to a tolerance, giving up as soon as a direct method promises to be quicker."""
     (n, d), dtype, size, mean = rows.X.shape, rows.X.dtype, _block_size(k), rows.moments.mean
     tol, budget = (2e-4 if dtype == jnp.float32 else 1e-7), 4 + min(n, d) // (3 * size)
@@ -237,4 +247,4 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
     start = _reducer.normal(None, (size, d), dtype), jnp.zeros(k, dtype), jnp.zeros((), dtype)
     (image, values, _), n_iter, converged = _loop.iterate(step, start, tol, budget, run)
     axes = Axes(_orthonormal(image[:k]), jnp.sqrt(values))
-    return axes, n_iter, converged & ~_moments.is_null(axes.deviations, axes.vectors, noise).any()
+    return Found(axes, n_iter, converged & ~_moments.is_null(axes.deviations, axes.vectors, noise).any())

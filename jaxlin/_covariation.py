@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -71,8 +70,8 @@ def wants_covariance(n: int, d: int, k: int) -> bool:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def strongest_components(
     k: int, share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling, scatter: jax.Array
-) -> Components:
-    """`extract` by a quick product where that proves accurate, and otherwise `through_rows`.
+) -> tuple[Components, jax.Array]:
+    """`extract` by a quick product where that proves accurate, and otherwise `through_rows`; and if it is final.
 
     The quick product is the covariance if X's `scatter` is full, and otherwise reads X as it lies, uncentred.
     """
@@ -91,7 +90,7 @@ def strongest_components(
         return in_place(jnp.einsum("jd,nd->jn", u * inverse[None], X) - (u @ (x.mean * inverse))[:, None])
 
     if X.size <= _MOST_COPIED:
-        return careful()
+        return careful(), jnp.asarray(True)
     inverse = jnp.where(x.deviation > 0, 1 / x.unit, 0)
     found = extract(product, x, m, k, cross=in_place(y.apply(Y).T))
     return _loop.otherwise(is_accurate(found, x), found, careful)
@@ -107,8 +106,8 @@ def is_accurate(found: Components, x: Scaling) -> jax.Array:
 @strongest_components.defjvp
 @precise
 def _strongest_components_jvp(k: int, primals: Any, tangents: Any) -> Any:
-    def careful(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling, _: jax.Array) -> Components:
-        return extract(through_rows(share, X, Y, x, y), x, Y.shape[1], k)
+    def careful(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Scaling, _: jax.Array) -> Any:
+        return extract(through_rows(share, X, Y, x, y), x, Y.shape[1], k), jnp.asarray(True)
 
     return jax.jvp(careful, primals, tangents)
 
@@ -156,7 +155,6 @@ def extract(
         cross -= (cross @ done.weights.T) @ done.weights  # Only rounding is left there, and it would soon dominate.
         return (done, jnp.where(real, cross, 0)), found
 
-    chex.assert_equal_shape(list(x))
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
     cross = product(jnp.zeros((m, d), dtype), eye) if cross is None else cross
     return jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))[1]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxlin import _haste
 from jaxlin._compile import precise
 from jaxlin._errors import InputError
 from jaxlin._types import Optimizer, OptState, Params
@@ -34,14 +35,19 @@ def iterate(
     return jax.lax.while_loop(unfinished, advance, start)[:3]
 
 
-def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> State:
-    """`result` if done, or else `fallback()`. Unlike `lax.cond` under `vmap`, it skips work that no lane needs."""
+def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> tuple[State, jax.Array]:
+    """`result` if done, or else `fallback()`, and whether that is final: a hasty program has no fallback.
+
+    Unlike `lax.cond` under `vmap`, it skips work that no lane needs.
+    """
+    if _haste.is_hasty():
+        return result, done
 
     def once(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
         # Without a `cond`, XLA would hoist the work out of a loop that it does not depend on.
         return jnp.asarray(True), jax.lax.cond(jax.lax.optimization_barrier(True), fallback, lambda: carry[1])
 
-    return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1]
+    return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1], jnp.asarray(True)
 
 
 def in_batches(function: Callable[[jax.Array], State], items: jax.Array, most: int) -> State:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _loop, _rows
+from jaxlin import _haste, _loop, _rows
 from jaxlin._compile import precise
 
 GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
+SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
 
 
 class Frame(NamedTuple):
@@ -19,7 +20,7 @@ class Frame(NamedTuple):
     unit: jax.Array  #: (d,) the standard deviation; 1 for a constant column
     varies: jax.Array  #: (d,) false for a column that is exactly constant
     erratic: jax.Array  #: (d,) whether a small sample misjudges the column, as when few rows carry it
-    finite: jax.Array  #: () whether every row that has weight is finite
+    finite: jax.Array  #: () whether every row that has weight is finite and, in haste, the first guess was close
 
     @property
     def common_unit(self) -> jax.Array:
@@ -96,10 +97,12 @@ def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
     centre, spread = _guess(share, X)
     unit = jnp.where(spread > 0, spread, jnp.where(centre != 0, jnp.abs(centre), tiny**0.3))
     start = centre, unit, centre, jnp.zeros((d, d) if full else d, X.dtype), centre
-    (centre, unit, offset, scatter, square), _, _ = _loop.iterate(measure, start, 1, 5)
+    state, far = measure(start) if _haste.is_hasty() else (_loop.iterate(measure, start, 1, 5)[0], 0)
+    centre, unit, offset, scatter, square = state
+    finite = jnp.isfinite(square).all() & (far == 0)
     erratic = (square > 0) & ((unit > 6 * spread) | (spread > 1.5 * unit))
     return Moments(
-        Frame(centre, jnp.where(square > 0, unit, 1), square > 0, erratic, jnp.isfinite(square).all()), offset, scatter
+        Frame(centre, jnp.where(square > 0, unit, 1), square > 0, erratic, finite), offset, scatter
     )
 
 
@@ -170,7 +173,7 @@ def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array)
 def gram(Z: jax.Array) -> jax.Array:
     """ZᵀZ. XLA has no symmetric product, so a wide one is split and only its upper blocks are computed."""
     d = Z.shape[1]
-    if d < 384:
+    if d < SPLIT_FROM:
         return Z.T @ Z
     left, right = Z[:, : d // 2], Z[:, d // 2 :]
     corner = left.T @ right

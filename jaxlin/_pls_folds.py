@@ -12,14 +12,15 @@ import jax.numpy as jnp
 
 from jaxlin import _axes, _covariation, _loop, _moments, _rows
 from jaxlin._covariation import Components, Scaling, covariances
+from jaxlin._status import poison
 
 _LANE_ELEMENTS = 1 << 21  # Bounds the state of the folds that are solved at once.
 
 
 def predictions(
     share: jax.Array, X: jax.Array, Y: jax.Array, members: jax.Array, k: int, scale: bool
-) -> tuple[jax.Array, jax.Array, list[_moments.Frame]]:
-    """Predictions (folds, k, h, m), whether each fold lacks training weight, and the frames of X and Y.
+) -> tuple[jax.Array, jax.Array, jax.Array, list[_moments.Frame]]:
+    """Predictions (folds, k, h, m), whether they are final, which folds lack training weight, and the two frames.
 
     `members` (folds, h) lists each fold's rows, padded with n.
     """
@@ -99,12 +100,12 @@ def predictions(
 
     def settle(fold: Any) -> jax.Array:
         rows, (predicted, sound) = fold
-        return _loop.otherwise(sound, predicted, lambda: refitted(rows))
+        return _loop.otherwise(sound, predicted, lambda: refitted(rows))[0]
 
     positive = (share > 0).astype(jnp.int32)
     empty = positive.at[members].get(mode="fill", fill_value=0).sum(1) == positive.sum()
     return (
-        _loop.otherwise(quick[1].all(), quick[0], lambda: jax.lax.map(settle, (members, quick))),
+        *_loop.otherwise(quick[1].all(), quick[0], lambda: jax.lax.map(settle, (members, quick))),
         empty,
         [found.frame for found in moments],
     )
@@ -131,8 +132,9 @@ def _compressed(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Sca
     """d + m rows of scaled X and Y whose products are the covariances of all rows."""
     joint = jnp.concatenate([X, Y], axis=1)
     rows = _axes.Centred(share, joint, _moments.moments(share, joint, full=True), jnp.concatenate([x.unit, y.unit]))
-    (vectors, deviations), _ = _axes.principal(rows, joint.shape[1], rows.moments.frame.finite)
+    vectors, deviations = _axes.principal(rows, joint.shape[1], rows.moments.frame.finite).axes
     factor = vectors * deviations[:, None] * rows.moments.frame.varies[None].astype(X.dtype)
+    factor = poison(factor, rows.moments.frame.finite)
     return factor[:, : X.shape[1]], factor[:, X.shape[1] :]
 
 

@@ -33,13 +33,14 @@ def normal(key: jax.Array | None, shape: tuple[int, ...], dtype: Any) -> jax.Arr
     return jax.random.normal(key, shape, jnp.float32).astype(dtype)
 
 
-def screen(valid_weights: jax.Array, frame: Frame, *more: tuple[Any, Status]) -> jax.Array:
-    """The status of a reducer's input."""
+def screen(valid_weights: jax.Array, frame: Frame, *more: tuple[Any, Status], final: Any = True) -> jax.Array:
+    """The status of a reducer's input, and of a hasty result that may not be `final`."""
     return _status.first_failure(
         (~valid_weights, Status.BAD_WEIGHTS),
         (~frame.finite, Status.BAD_VALUES),
         *more,
         (~frame.varies.any(), Status.NO_VARIANCE),
+        (jnp.logical_not(final), Status.NO_CONVERGENCE),
     )
 
 

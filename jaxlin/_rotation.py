@@ -96,9 +96,20 @@ class _Point(NamedTuple):
 
 @jax.custom_jvp
 def polar(matrix: jax.Array) -> jax.Array:
-    """The nearest orthogonal matrix."""
-    left, _, right = jnp.linalg.svd(jnp.where(jnp.isfinite(matrix), matrix, 0))
-    return poison(left @ right, jnp.isfinite(matrix).all())
+    """The nearest orthogonal matrix, or NaN if it is singular.
+
+    Newton and Schulz's iteration is all products. An SVD would wake LAPACK's threads, which then spin against XLA's.
+    """
+    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
+
+    def step(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+        products = jnp.einsum("ik,jk->ij", matrix, matrix)
+        bound = jnp.abs(products).sum(1).max() / 2  # Squared singular values have to stay well below 3.
+        shrink = jax.lax.rsqrt(jnp.where((bound > 1) | (bound < 0.5), bound, 1))
+        return (1.5 * eye - products * (shrink**2 / 2)) * shrink @ matrix, jnp.abs(products - eye).max()
+
+    nearest, _, converged = _loop.iterate(step, matrix, jnp.finfo(matrix.dtype).eps ** 0.5 / 2, 100)
+    return poison(nearest, converged)
 
 
 @polar.defjvp

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -50,7 +49,6 @@ def total(
     rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
     derivative rules call `term` on all rows instead.
     """
-    chex.assert_shape(share, (X.shape[axis],))
     size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1 + axis], 32))
     combine, reduce = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 
@@ -59,6 +57,9 @@ def total(
         n_blocks = -(-n // size)
         if n_blocks <= 2:
             return term(share, *arrays)
+        import chex  # Here, so that a script with small data never waits for it.
+
+        chex.assert_equal_shape_prefix([share, *(jnp.moveaxis(a, axis, 0) for a in jax.tree.leaves(arrays))], 1)
         length = -(-n // n_blocks)
 
         @jax.jit

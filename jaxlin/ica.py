@@ -27,6 +27,7 @@ from jaxlin import _axes, _inputs, _loop, _moments, _reducer, _rotation, _rows, 
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._convert import to_numeric
 from jaxlin._errors import InputError
+from jaxlin._haste import compiled_fit
 from jaxlin._rotation import CONTRASTS, Task, White
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Optimizer, OptState, Params
@@ -199,7 +200,7 @@ def _method(contrast: str, algorithm: str = "parallel") -> dict[str, Any]:
     return {"contrast": _inputs.choice(contrast, "contrast", CONTRASTS), "deflate": deflate}
 
 
-@compiled
+@compiled_fit
 def _fit(
     X: jax.Array,
     weights: jax.Array | None,
@@ -251,10 +252,10 @@ def _whiten(X: jax.Array, weights: jax.Array | None, k: int) -> tuple[jax.Array,
     """The shares, the whitened space, the columns' scales, and the status of the data."""
     share, _, valid = _rows.shares(weights, X)
     moments = _moments.moments(share, X, full=_axes.needs_covariance(X, k))
-    status = _reducer.screen(valid, moments.frame)
+    run = _reducer.screen(valid, moments.frame) == Status.OK
     # When no direction is dropped, any units give the same space, and each column's own are the safest.
     unit = moments.frame.unit if k == X.shape[1] else moments.frame.common_unit
-    (vectors, deviations), _ = _axes.principal(_axes.Centred(share, X, moments, unit), k, status == Status.OK)
+    (vectors, deviations), _, final = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
     real = deviations > 0
     axes = _axes.Axes(jnp.where(real[:, None], vectors * _moments.signs(vectors), 0), deviations)
     vectors, deviations = _axes.attach(True, axes, share, X, moments.mean, unit)
@@ -264,7 +265,7 @@ def _whiten(X: jax.Array, weights: jax.Array | None, k: int) -> tuple[jax.Array,
         "whitening": vectors / jnp.where(real, deviations, 1)[:, None] / unit[None],
         "dewhitening": inverse * deviations[None] * unit[:, None],
     }
-    return share, space, moments.scale, status
+    return share, space, moments.scale, _reducer.screen(valid, moments.frame, final=final)
 
 
 def _real(params: Params) -> jax.Array:

@@ -17,9 +17,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _axes, _inputs, _loop, _moments, _reducer, _rows, _status
-from jaxlin._axes import Axes
+from jaxlin._axes import Axes, Found
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._errors import InputError
+from jaxlin._haste import compiled_fit
 from jaxlin._moments import Moments
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Optimizer, OptState, Params
@@ -137,7 +138,7 @@ def _options(shape: tuple[int, int], dtype: Any, n_components: int | None, varia
     return (share, _inputs.number(ddof, "ddof", dtype)), k
 
 
-@compiled
+@compiled_fit
 def _fit(
     X: jax.Array, weights: jax.Array | None, variance: jax.Array | None, ddof: jax.Array, *, k: int
 ) -> tuple[Params, Info, jax.Array]:
@@ -145,10 +146,10 @@ def _fit(
     moments = _moments.moments(share, X, full=_axes.needs_covariance(X, k))
     unit = moments.frame.common_unit
     run = _reducer.screen(valid, moments.frame) == Status.OK
-    axes, n_iter = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
-    axes, count = _select(axes, variance)
+    found = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
+    axes, count = _select(found.axes, variance)
     axes = _axes.attach(False, axes, share, X, moments.mean, unit)
-    return *_conclude(axes, moments, n, valid, variance, ddof, n_iter), count
+    return *_conclude(found._replace(axes=axes), moments, n, valid, variance, ddof), count
 
 
 def _select(axes: Axes, variance: jax.Array | None) -> tuple[Axes, jax.Array]:
@@ -162,16 +163,16 @@ def _select(axes: Axes, variance: jax.Array | None) -> tuple[Axes, jax.Array]:
 
 
 def _conclude(
-    axes: Axes, moments: Moments, n: jax.Array, valid: jax.Array, variance: Any, ddof: jax.Array, n_iter: jax.Array
+    found: Found, moments: Moments, n: jax.Array, valid: jax.Array, variance: Any, ddof: jax.Array
 ) -> tuple[Params, Info]:
+    axes, n_iter, final = found
     params = _describe(axes, moments, n / (n - ddof))
     total = _total_variance(moments)
     unit = moments.frame.common_unit[0]
     left_over = jnp.maximum(total - (axes.deviations**2).sum(), 0) * unit * unit
     in_range = (ddof >= 0) & (ddof < n) & (True if variance is None else (variance > 0) & (variance <= 1))
-    return _status.finish(
-        params, _reducer.screen(valid, moments.frame, (~in_range, Status.BAD_OPTION)), n_iter, left_over
-    )
+    status = _reducer.screen(valid, moments.frame, (~in_range, Status.BAD_OPTION), final=final)
+    return _status.finish(params, status, n_iter, left_over)
 
 
 def _describe(axes: Axes, moments: Moments, correction: Any = 1.0) -> Params:

@@ -29,6 +29,7 @@ import jax.numpy as jnp
 from jaxlin import _covariation, _folds, _inputs, _loop, _moments, _pls_folds, _reducer, _rows, _status
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._covariation import Components, Scaling
+from jaxlin._haste import compiled_fit
 from jaxlin._status import Info, Status
 from jaxlin._types import Converted, Data, Optimizer, OptState, Params
 
@@ -240,10 +241,12 @@ def _regress(params: Params) -> Params:
     return params | {"w": w, "b": params["y_mean"] - params["mean"] @ w}
 
 
-@compiled
+@compiled_fit
 def _fit(X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale: bool) -> tuple[Params, Info]:
     rows, x, y, scatter, status = _prepare(X, Y, weights, scale, _covariation.wants_covariance(len(X), X.shape[1], k))
-    return _conclude(_covariation.strongest_components(k, *rows, x, y, scatter), x, y, status, scale, Y.shape[1:])
+    found, final = _covariation.strongest_components(k, *rows, x, y, scatter)
+    status = _status.first_failure((status != Status.OK, status), (~final, Status.NO_CONVERGENCE))
+    return _conclude(found, x, y, status, scale, Y.shape[1:])
 
 
 @compiled
@@ -299,15 +302,15 @@ def _vip(params: Params) -> tuple[jax.Array, jax.Array]:
     )
 
 
-@compiled
+@compiled_fit
 def _cross_val_predict(
     X: jax.Array, Y: jax.Array, weights: jax.Array | None, members: jax.Array, places: jax.Array, *, k: int, scale: bool
 ) -> tuple[jax.Array, Info]:
     share, _, valid = _rows.shares(weights, X)
     targets = Y.reshape(len(Y), -1)
-    by_fold, empty, frames = _pls_folds.predictions(share, X, targets, members, k, scale)
+    by_fold, final, empty, frames = _pls_folds.predictions(share, X, targets, members, k, scale)
     predicted = by_fold.transpose(1, 0, 2, 3).reshape(k, members.size, -1)[:, places]
     error = (share @ _rows.present(share, predicted[-1] - targets) ** 2).mean()
-    status = _reducer.screen(valid & ~empty.any(), frames[0], (~frames[1].finite, Status.BAD_VALUES))
+    status = _reducer.screen(valid & ~empty.any(), frames[0], (~frames[1].finite, Status.BAD_VALUES), final=final)
     params, info = _status.finish({"predicted": predicted.reshape(k, *Y.shape)}, status, k, error)
     return params["predicted"], info

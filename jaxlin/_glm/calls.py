@@ -51,15 +51,12 @@ class Call(NamedTuple):
         if tol is None:
             tol = solve.default_tol(X.shape, self.form.K, X.dtype) if optimizer is None else 1e-4
         lenient = _inputs.flag(allow_unconverged, "allow_unconverged") or optimizer is not None
-        params, info = programs.fit(
-            self.arrays,
-            self.params,
-            _inputs.number(tol, "tol", X.dtype),
-            _inputs.limit(max_iter),
-            form=self.form,
-            optimizer=None if optimizer is None else _loop.require_optimizer(optimizer),
-            allow_unconverged=lenient,
-        )
+        arguments = self.arrays, self.params, _inputs.number(tol, "tol", X.dtype), _inputs.limit(max_iter)
+        if optimizer is None:
+            params, info = programs.fit(*arguments, form=self.form, allow_unconverged=lenient)
+        else:
+            optimizer = _loop.require_optimizer(optimizer)
+            params, info = programs.textbook_fit(*arguments, form=self.form, optimizer=optimizer)
         _status.report(info, self.originals, weights, lenient)
         return params, info
 

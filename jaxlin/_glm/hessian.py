@@ -38,9 +38,7 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     ridge, active = jnp.broadcast_to(objective.ridge, (K, p)).reshape(shape), active.reshape(shape)
     diagonal = jnp.diagonal(blocks, axis1=1, axis2=2) + ridge
     scale = jnp.where(active & (diagonal > 0), jax.lax.rsqrt(diagonal), 0)
-    # A column's rounding errors grow with its mean. Damp them too, or collinear columns would be fitted to them.
-    noise = append((1e3 * jnp.finfo(theta.dtype).eps * objective.centre / objective.unit)[None] ** 2, 0)
-    damped = damping + jnp.broadcast_to(jnp.minimum(noise, 1e-3), (K, p))
+    damped = damping + jnp.broadcast_to(noise(objective), (K, p))
     root = (
         _inverse_root(blocks * scale[:, :, None] * scale[:, None], 1 + damped.reshape(shape)[:, None]) * scale[:, None]
     )
@@ -49,6 +47,15 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
         return jnp.einsum("bij,bi->bj", root, jnp.einsum("bij,bj->bi", root, grad.reshape(shape))).reshape(K, p)
 
     return Factored(invert, middle[:-1] / middle[-1], spread, damped * diagonal.reshape(K, p))
+
+
+def noise(objective: Objective) -> jax.Array:
+    """The relative curvature (1, d + 1) below which collinear columns would be fitted to their rounding errors.
+
+    Those grow with a column's mean.
+    """
+    eps = jnp.finfo(objective.unit.dtype).eps
+    return append(jnp.minimum((1e3 * eps * objective.centre / objective.unit)[None] ** 2, 1e-3), 0)
 
 
 def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.Terms) -> jax.Array:
@@ -85,6 +92,8 @@ def _block(objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Arra
 
 def _within_classes(design: jax.Array, weights: jax.Array) -> jax.Array:
     def block(weights: jax.Array) -> jax.Array:
+        if design.shape[1] < _moments.SPLIT_FROM:  # In this form, the lanes of a sweep share one product.
+            return jnp.einsum("in,jn->ij", design.T * weights[None], design.T)
         return _moments.gram(design * jnp.sqrt(weights)[:, None])
 
     return block(weights[0])[None] if len(weights) == 1 else jax.lax.map(block, weights)

@@ -55,7 +55,7 @@ def _working_block(
     objective: Objective, theta: jax.Array, columns: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
 ) -> Any:
     design = objective.design(share, X)
-    terms = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y)
+    terms = likelihood.at(theta, design, y)
     chosen = design if len(columns) == design.shape[1] else design[:, columns]
     return hessian.dense(chosen, share, y, terms), (terms.curvature.sum(0) * share) @ design
 

@@ -40,6 +40,11 @@ def terms(logits: jax.Array, y: jax.Array) -> Terms:
     return Terms((top - own + _log1p(rest + (mine - 1)))[0], residual, size * (1 - size))
 
 
+def at(theta: jax.Array, design: jax.Array, y: jax.Array) -> Terms:
+    """`terms` at the coefficients (K, p) of a design (n, p)."""
+    return terms(jnp.einsum("kp,np->kn", theta, design), y)
+
+
 def margins(logits: jax.Array, y: jax.Array) -> jax.Array:
     """By how much each row's own class leads each class, shape (K, n)."""
     return (2 * y - 1)[None] * logits if len(logits) == 1 else _of_label(logits, y) - logits

@@ -9,7 +9,7 @@ from jaxlin._glm import firth, hessian, lasso, separation
 from jaxlin._glm.objective import Objective, Point, Source, evaluate
 from jaxlin._glm.search import search
 
-_STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
+STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
 _FAR = 10.0  # After a move this long, the Hessian says little.
 _PATIENCE = 8  # Rounds that may move logits without lowering the loss before precision counts as spent.
 
@@ -23,6 +23,12 @@ class Progress(NamedTuple):
     n_iter: jax.Array
     converged: jax.Array
     separated: jax.Array
+
+
+def begin(objective: Objective, theta: jax.Array) -> Progress:
+    """No progress yet."""
+    no = jnp.asarray(False)
+    return Progress(theta, objective.centre, jnp.asarray(jnp.inf, theta.dtype), jnp.int32(0), no, no)
 
 
 class _Round(NamedTuple):
@@ -69,7 +75,7 @@ def refine(
         spent = idle >= jnp.where(free.any(), _PATIENCE, 2)
         travel, separated = separation.examine(source, local, free, theta, found.theta, flattest, spent)
         # A working set speaks for the columns outside it only at the point where it was chosen.
-        converged = found.converged & ~separated & ((travel < _STILL) | spent) & (whole | (idle > 0))
+        converged = found.converged & ~separated & ((travel < STILL) | spent) & (whole | (idle > 0))
         # An idle round's one step was never evaluated, and gains too little to risk a long one.
         theta = jnp.where((idle > 0) & (travel > _FAR), theta, found.theta)
 

@@ -125,18 +125,24 @@ def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Poi
     (share, X, y), (w, b) = rows, objective.from_theta(theta)
     loss, raw, curvature = _sums(jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y)
     grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
-    return _penalised(objective, theta, loss, grad, curvature)
+    return point_from(objective, theta, loss, grad, curvature)
 
 
 def evaluate(source: Source, objective: Objective, theta: jax.Array) -> Point:
     """One pass over the rows."""
-    return _penalised(objective, theta, *source.total(_evaluate_block, objective, theta))
+    return point_from(objective, theta, *source.total(_evaluate_block, objective, theta))
 
 
-def _penalised(objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array) -> Point:
+def point_from(objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array) -> Point:
+    """Add the ridge penalty to the rows' sums."""
     pull = objective.ridge * theta
     K = len(theta)
     return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature * (K / max(K - 1, 1)))
+
+
+def blur(theta: jax.Array) -> jax.Array:
+    """A logit's rounding error, within reason."""
+    return jnp.minimum(2 * jnp.finfo(theta.dtype).eps * jnp.linalg.norm(theta), 1e-3)
 
 
 def logits(theta: jax.Array, Z: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """The classifiers' compiled programs. `K` is the number of logits: 1 for logistic regression."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,10 @@ from jaxlin import _loop, _moments, _rows, _status
 from jaxlin._compile import compiled
 from jaxlin._glm import firth, implicit, likelihood, solve
 from jaxlin._glm.newton import Progress
-from jaxlin._glm.objective import Objective, Rows, append, build
+from jaxlin._glm.objective import Objective, Rows, append, build, evaluate
 from jaxlin._glm.problem import Arrays, Problem, is_size, pose
+from jaxlin._haste import compiled_fit
+from jaxlin._moments import Frame
 from jaxlin._status import Info, Status
 from jaxlin._types import Optimizer, OptState, Params
 
@@ -40,34 +43,44 @@ def grad_step(params: Params, opt_state: OptState, arrays: Arrays, *, form: Form
     return (_status.poison(params, status == Status.OK), opt_state, value), status
 
 
-@compiled
+@compiled_fit
 def fit(
-    arrays: Arrays,
-    start: Params | None,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    *,
-    form: Form,
-    optimizer: Optimizer | None,
-    allow_unconverged: bool,
+    arrays: Arrays, start: Params | None, tol: jax.Array, max_iter: jax.Array, *, form: Form, allow_unconverged: bool
 ) -> tuple[Params, Info]:
-    """Check the values, solve without gradients, then attach the optimum's own derivatives."""
-    problem, classes, status = pose(arrays, form.K, form.balanced)
-    fixed, classes, start, tol = jax.lax.stop_gradient((problem, classes, start, tol))
-    frame = _moments.frame(fixed.share, fixed.X)
-    status = screen(status, frame, classes, tol, start)
-    run = status == Status.OK
-    if optimizer is None:
-        objective = build(frame, fixed.l2, fixed.l1, form.fit_intercept)
-        rows, count = Rows(fixed.share, fixed.X, fixed.y), fixed.n if form.firth else None
+    """The tuned solve."""
+
+    def tuned(problem: Problem, frame: Frame, classes: jax.Array, start: Any, tol: jax.Array, run: jax.Array) -> Any:
+        objective = build(frame, problem.l2, problem.l1, form.fit_intercept)
+        rows, count = Rows(problem.share, problem.X, problem.y), problem.n if form.firth else None
         theta = initial(objective, classes, start, form.K)
-        progress = solve.solve(rows, frame, objective, theta, tol, max_iter, run, l2=fixed.l2, count=count)
-        found, n_iter, ending = conclude(objective, progress)
-    else:
-        found, n_iter, ending = _textbook(fixed, form, optimizer, start, tol, max_iter, run)
-    status = jnp.where(run, ending, status)
-    w, b, value = implicit.at_optimum(form.fit_intercept, form.firth, problem, found, status == Status.OK)
-    return _status.finish(to_params(w, b), status, n_iter, value, allow_unconverged)
+        progress = solve.solve(rows, frame, objective, theta, tol, max_iter, run, l2=problem.l2, count=count)
+        return conclude(objective, progress)
+
+    return _fit_by(tuned, arrays, start, tol, form, allow_unconverged)
+
+
+@compiled
+def textbook_fit(
+    arrays: Arrays, start: Params | None, tol: jax.Array, max_iter: jax.Array, *, form: Form, optimizer: Optimizer
+) -> tuple[Params, Info]:
+    """Compute dw and db, update, and stop once both are below `tol`."""
+
+    def textbook(problem: Problem, _: Frame, classes: jax.Array, start: Any, tol: jax.Array, run: jax.Array) -> Any:
+        objective = _objective(problem, form)
+        zeros = jnp.zeros((form.K, problem.X.shape[1]), problem.X.dtype)
+        params = to_params(zeros, zeros[:, 0]) if start is None else start
+
+        def step(state: tuple[Params, OptState]) -> tuple[tuple[Params, OptState], jax.Array]:
+            params, opt_state, _, grad = _loop.descend(objective, *state, optimizer)
+            return (params, opt_state), jnp.maximum(*(jnp.linalg.norm(g.ravel()) for g in grad.values()))
+
+        (params, _), n_iter, converged = _loop.iterate(step, (params, optimizer.init(params)), tol, max_iter, run)
+        value = objective(params)
+        status = _status.first_failure((~jnp.isfinite(value), Status.DIVERGED), (~converged, Status.NO_CONVERGENCE))
+        w, b = from_params(params)
+        return (w, b if form.fit_intercept else 0 * b, value), n_iter, status
+
+    return _fit_by(textbook, arrays, start, tol, form, allow_unconverged=True)
 
 
 @compiled
@@ -76,12 +89,12 @@ def critical_l1(arrays: Arrays, *, form: Form) -> tuple[jax.Array, jax.Array]:
     problem, classes, status = pose(arrays, form.K, form.balanced)
     objective = build(_moments.frame(problem.share, problem.X), problem.l2, None, form.fit_intercept)
     rows = Rows(problem.share, problem.X, problem.y)
-    grad = solve.evaluate(rows, objective, initial(objective, classes, None, form.K)).grad
+    grad = evaluate(rows, objective, initial(objective, classes, None, form.K)).grad
     status = _status.first_failure((status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS))
     return _status.judge(jnp.abs(grad[:, :-1] * objective.unit[None]).max() * problem.n, status)
 
 
-def screen(status: jax.Array, frame: _moments.Frame, classes: jax.Array, tol: jax.Array, start: Any) -> jax.Array:
+def screen(status: jax.Array, frame: Frame, classes: jax.Array, tol: jax.Array, start: Any) -> jax.Array:
     """Add to the status of a problem what else can stop a fit before it starts."""
     return _status.first_failure(
         (status != Status.OK, status),
@@ -136,26 +149,15 @@ def _objective(problem: Problem, form: Form) -> Any:
     return value
 
 
-def _textbook(
-    problem: Problem,
-    form: Form,
-    optimizer: Optimizer,
-    start: Params | None,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
-) -> tuple[tuple, jax.Array, jax.Array]:
-    """Compute dw and db, update, and stop once both are below `tol`."""
-    objective = _objective(problem, form)
-    zeros = jnp.zeros((form.K, problem.X.shape[1]), problem.X.dtype)
-    params = to_params(zeros, zeros[:, 0]) if start is None else start
-
-    def step(state: tuple[Params, OptState]) -> tuple[tuple[Params, OptState], jax.Array]:
-        params, opt_state, _, grad = _loop.descend(objective, *state, optimizer)
-        return (params, opt_state), jnp.maximum(*(jnp.linalg.norm(g.ravel()) for g in grad.values()))
-
-    (params, _), n_iter, converged = _loop.iterate(step, (params, optimizer.init(params)), tol, max_iter, run)
-    value = objective(params)
-    status = _status.first_failure((~jnp.isfinite(value), Status.DIVERGED), (~converged, Status.NO_CONVERGENCE))
-    w, b = from_params(params)
-    return (w, b if form.fit_intercept else 0 * b, value), n_iter, status
+def _fit_by(
+    method: Callable[..., Any], arrays: Arrays, start: Any, tol: jax.Array, form: Form, allow_unconverged: bool
+) -> tuple[Params, Info]:
+    """Check the values, solve without gradients, then attach the optimum's own derivatives."""
+    problem, classes, status = pose(arrays, form.K, form.balanced)
+    fixed, classes, start, tol = jax.lax.stop_gradient((problem, classes, start, tol))
+    frame = _moments.frame(fixed.share, fixed.X)
+    status = screen(status, frame, classes, tol, start)
+    found, n_iter, ending = method(fixed, frame, classes, start, tol, status == Status.OK)
+    status = jnp.where(status == Status.OK, ending, status)
+    w, b, value = implicit.at_optimum(form.fit_intercept, form.firth, problem, found, status == Status.OK)
+    return _status.finish(to_params(w, b), status, n_iter, value, allow_unconverged)

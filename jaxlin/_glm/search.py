@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxlin import _lbfgs
 from jaxlin._glm import lasso
-from jaxlin._glm.objective import Model, Objective, Point, Source
+from jaxlin._glm.objective import Model, Objective, Point, Source, blur
 
 
 class Outcome(NamedTuple):
@@ -57,9 +57,9 @@ def search(
         new = evaluate(old.theta + move)
         first = jnp.isinf(old.loss)
         rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
-        blur = jnp.minimum(2 * eps * jnp.linalg.norm(old.theta), 1e-3)  # a logit's rounding error, within reason
+        rounding = blur(old.theta)
         # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
-        rise = jnp.where(jnp.abs(rise) < (100 * eps + blur) * jnp.abs(old.loss), slope, rise)
+        rise = jnp.where(jnp.abs(rise) < (100 * eps + rounding) * jnp.abs(old.loss), slope, rise)
         rise += lasso.change(objective, old.theta, move)
         promised = state.length * state.gain
         accept = first | (rise <= -1e-4 * promised)
@@ -80,7 +80,7 @@ def search(
         stretch = 1 / (1 - jnp.clip(gain / max(len(theta) - 1, 1), 0, 0.7)) if objective.lasso is None else 1
         length = jnp.where(accept, jnp.where(first & (gain < len(theta)), stretch, 1), state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
-        error, moves = jnp.sqrt(jnp.abs(gain) / scale) - blur, state.moves - accept.astype(jnp.int32)
+        error, moves = jnp.sqrt(jnp.abs(gain) / scale) - rounding, state.moves - accept.astype(jnp.int32)
         spent = (moves < 0) & (error >= tol)
         return _State(point, direction, length, gain, history, moves, error), jnp.where(spent, jnp.nan, error)
 

@@ -86,6 +86,6 @@ def _excess_curvature(
 ) -> tuple[jax.Array, jax.Array]:
     share, y = share[::stride], y[::stride]
     design = objective.design(share, X[::stride])
-    curvature = likelihood.terms(jnp.einsum("kp,np->kn", theta, design), y).curvature
+    curvature = likelihood.at(theta, design, y).curvature
     weights = (curvature - 0.1 * curvature.mean(1, keepdims=True)) * share[None]
     return jax.lax.map(lambda w: (design * w[:, None]).T @ design, weights), share @ design**2

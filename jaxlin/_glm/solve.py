@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _loop, _moments, _rows
-from jaxlin._glm import hessian, newton, separation, shared
-from jaxlin._glm.newton import Progress
+from jaxlin._glm import hessian, newton, plain, separation, shared
+from jaxlin._glm.newton import Progress, begin
 from jaxlin._glm.objective import Objective, Point, Rows, Source, append, build, evaluate, evaluate_in_place
 from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
-_LANE_ELEMENTS = 1 << 18  # Each lane of a Newton round weights its own copy of X.
+_LANE_ELEMENTS = 1 << 20  # Each lane of plain Newton weights its own copy of X.
 
 
 def is_small(shape: tuple[int, ...], K: int, most: float = 4e6) -> bool:
@@ -46,28 +46,30 @@ def solve(
     count: jax.Array | None,
 ) -> Progress:
     """Minimise the objective from `theta`. `l2` is its ridge in the data's units; `count` asks for Firth."""
-    n, d = rows.X.shape
-    progress = begin(objective, theta)
-    wide, smooth = hessian.is_wide(n, d), objective.lasso is None
-    if count is not None or (is_small((n, d), len(theta)) and smooth and not wide):
-        most = max(1, _LANE_ELEMENTS // (n * d * len(theta)))
-        return _loop.few_lanes_at_once(newton.refine, most, rows, objective, progress, tol, max_iter, run, count)
-    if wide and smooth and l2.ndim == 0:
+    (n, d), K = rows.X.shape, len(theta)
+    wide, small, smooth = hessian.is_wide(n, d), is_small((n, d), K), objective.lasso is None
+    progress = None
+    if count is None and wide and smooth and l2.ndim == 0:
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
-    elif not wide and not is_small((n, d), len(theta)):
-        in_place = d >= max(256, 6 * len(theta))  # With fewer columns, blocks keep the logits in cache.
+    elif count is None and not wide and small and smooth:
+        most = max(1, _LANE_ELEMENTS // (n * d * K))
+        progress = _loop.few_lanes_at_once(plain.solve, most, rows, objective, theta, tol, max_iter, run)
+    elif count is None and not wide and not small:
+        in_place = d >= max(256, 6 * K)  # With fewer columns, blocks keep the logits in cache.
         at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
         tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (not in_place)
         progress = approach(
             rows, at, frame, objective, shared.spectrum(rows, objective), theta, tol, max_iter, run & tame
         )
-    return _loop.lane_by_lane(_finish, progress, rows, objective, progress, tol, max_iter, run)
 
+    def finish(progress: Progress) -> Progress:
+        return _loop.lane_by_lane(_finish, progress, rows, objective, progress, tol, max_iter, run, count)
 
-def begin(objective: Objective, theta: jax.Array) -> Progress:
-    """No progress yet."""
-    no = jnp.asarray(False)
-    return Progress(theta, objective.centre, jnp.asarray(jnp.inf, theta.dtype), jnp.int32(0), no, no)
+    if progress is None:
+        return finish(begin(objective, theta))
+    if not wide and not small:  # Under the shared model, separated classes look converged too.
+        progress = progress._replace(converged=_loop.lane_by_lane(_overlap, run, rows, objective, progress))
+    return _loop.otherwise(progress.converged | ~run, progress, lambda: finish(progress))[0]
 
 
 def approach(
@@ -99,21 +101,26 @@ def _finish(
     tol: jax.Array,
     max_iter: jax.Array,
     run: jax.Array,
+    count: jax.Array | None,
 ) -> Progress:
     if objective.lasso is not None:  # A path's last solution has nearly the right columns in use already.
         theta = jnp.where(objective.active, objective.recentre(previous.theta, previous.centre), 0)
         progress = progress._replace(
             theta=jnp.where(previous.converged & (progress.n_iter == 0), theta, progress.theta)
         )
-    if not hessian.is_wide(*rows.X.shape) and not is_small(rows.X.shape, len(progress.theta)):
-        converged = jax.lax.cond(
-            progress.converged & objective.free[:, :-1].any(),
-            lambda: separation.is_ruled_out(rows, objective, progress.theta),
-            lambda: progress.converged,
-        )
-        progress = progress._replace(converged=converged)
     return jax.lax.cond(
-        progress.converged, lambda: progress, lambda: newton.refine(rows, objective, progress, tol, max_iter, run)
+        progress.converged,
+        lambda: progress,
+        lambda: newton.refine(rows, objective, progress, tol, max_iter, run, count),
+    )
+
+
+def _overlap(_: jax.Array, rows: Rows, objective: Objective, progress: Progress) -> jax.Array:
+    """Whether the solve converged to an optimum that is surely finite."""
+    return jax.lax.cond(
+        progress.converged & objective.free[:, :-1].any(),
+        lambda: separation.is_ruled_out(rows, objective, progress.theta),
+        lambda: progress.converged,
     )
 
 
