@@ -35,6 +35,11 @@ def iterate(
     return jax.lax.while_loop(unfinished, advance, start)[:3]
 
 
+def after_last_step(error: jax.Array, before: jax.Array, least: float) -> jax.Array:
+    """A cautious forecast of `error` after one more step, from how it fell since `before`: at least `least` of it."""
+    return error * jnp.where(2 * error < before, jnp.maximum(2 * error / before, least), 1)
+
+
 def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> tuple[State, jax.Array]:
     """`result` if done, or else `fallback()`, and whether that is final: a hasty program has no fallback.
 

@@ -126,7 +126,7 @@ def optimise(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """From the rotation W (k, k) to a local minimum: the rotation, the excesses, the passes, and success."""
 
-    stride = min(len(white.X) // (100 * len(W) + 1000), 12)
+    stride = min(len(white.X) // (100 * len(W) + 1000), 24)
     sample = white.sample(stride) if stride >= 3 and len(W) > 1 else None
 
     def attempt(state: tuple[_Point, jax.Array, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
@@ -190,6 +190,7 @@ class _Descent(NamedTuple):
     history: _lbfgs.History
     fixed_point: jax.Array  #: fixed-point steps still allowed
     age: jax.Array
+    angle: jax.Array  #: of the last turn that was proposed
 
 
 def _descend(
@@ -205,7 +206,7 @@ def _descend(
         first, jumping = (state.age == 0) & ~escaping, (state.fixed_point > 0) & (state.age > 0)
         update = jnp.where(task.pairs, old.cross, 0) + jnp.diag(jnp.diagonal(old.cross) - old.bend)
         update = jnp.where(task.pairs.any(1)[:, None], update * jnp.sign(jnp.diagonal(update))[:, None], eye)
-        new = _evaluate(contrast, white, task, polar(jnp.where(jumping, update, eye + move)) @ old.W)
+        new = _evaluate(contrast, white, task, polar(jnp.where(jumping, update, eye + move) @ old.W))
 
         before, after = task.skew(old.cross), task.skew(new.cross)
         rise, noise = (jnp.abs(old.excess) - jnp.abs(new.excess)).sum(), rounding * (1 - new.loss)
@@ -227,12 +228,15 @@ def _descend(
         slow = jumping & (angle < 0.1) & (jnp.abs(after).max() > 0.5 * jnp.abs(before).max())
         fixed_point = jnp.where(accept & ~slow, state.fixed_point - 1, 0)
         length = jnp.where(fresh, 1, state.length * 0.3)
-        return _Descent(point, direction, length, history, fixed_point, state.age + 1), jnp.where(fresh, angle, jnp.inf)
+        left = _loop.after_last_step(angle, jnp.where(jumping & accept, state.angle, 0), 0.1)
+        state = _Descent(point, direction, length, history, fixed_point, state.age + 1, angle)
+        return state, jnp.where(fresh, left, jnp.inf)
 
     jumps = jnp.where(escaping | (task.chosen is not None), 0, 30).astype(jnp.int32)
-    start = _Descent(point, escape, jnp.ones((), eye.dtype), _lbfgs.empty(8, eye), jumps, jnp.int32(0))
+    start = _Descent(point, escape, jnp.ones((), eye.dtype), _lbfgs.empty(8, eye), jumps, jnp.int32(0), eye[0, 0])
     end, n_iter, stationary = _loop.iterate(step, start, tol, max_iter)
-    return end.point, n_iter, stationary
+    turn = jnp.where(stationary, end.direction, 0)  # The last is too small to need a pass of its own.
+    return end.point._replace(W=(eye + turn + turn @ turn / 2) @ end.point.W), n_iter, stationary
 
 
 def _negative_curvature(

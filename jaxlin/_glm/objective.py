@@ -63,6 +63,11 @@ class Objective(NamedTuple):
         """The same with the intercept's column of ones, (n, d + 1)."""
         return append(self.standardized(share, X), 1)
 
+    def penalty(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The ridge penalty and its gradient."""
+        pull = self.ridge * theta
+        return (pull * theta).sum() / 2, pull
+
     def project(self, step: jax.Array) -> jax.Array:
         """Drop what cannot change the fit: inactive columns, and a shift of every class alike."""
         if len(step) > 1:
@@ -91,6 +96,12 @@ class Point(NamedTuple):
     loss: jax.Array  #: ()
     grad: jax.Array  #: (K, d + 1)
     curvature: jax.Array  #: (K,) the mean curvature of each logit, along contrasts between classes
+    bend: jax.Array  #: (2,) for one logit z, the means of curvature × (z - b) and of curvature × (z - b)²
+
+    def penalised(self, objective: Objective) -> "Point":
+        """With the ridge penalty added to the loss and the gradient."""
+        penalty, pull = objective.penalty(self.theta)
+        return self._replace(loss=self.loss + penalty, grad=self.grad + pull)
 
 
 #: A model of the Hessian at a point. Given a gradient, it applies the inverse or, with a lasso, returns the
@@ -123,21 +134,15 @@ def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Poi
     That is twice as fast, and accurate as long as no column's mean dwarfs its spread.
     """
     (share, X, y), (w, b) = rows, objective.from_theta(theta)
-    loss, raw, curvature = _sums(jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0), share, X, y)
+    z = jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0)
+    loss, raw, *curvatures = _sums(theta, z, share, X, y)
     grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
-    return point_from(objective, theta, loss, grad, curvature)
+    return Point(theta, loss, grad, *curvatures).penalised(objective)
 
 
 def evaluate(source: Source, objective: Objective, theta: jax.Array) -> Point:
     """One pass over the rows."""
-    return point_from(objective, theta, *source.total(_evaluate_block, objective, theta))
-
-
-def point_from(objective: Objective, theta: jax.Array, loss: jax.Array, grad: jax.Array, curvature: jax.Array) -> Point:
-    """Add the ridge penalty to the rows' sums."""
-    pull = objective.ridge * theta
-    K = len(theta)
-    return Point(theta, loss + (pull * theta).sum() / 2, grad + pull, curvature * (K / max(K - 1, 1)))
+    return Point(theta, *source.total(_evaluate_block, objective, theta)).penalised(objective)
 
 
 def blur(theta: jax.Array) -> jax.Array:
@@ -160,13 +165,13 @@ def append(matrix: jax.Array, column: Any) -> jax.Array:
     return jnp.concatenate([matrix, jnp.full((len(matrix), 1), column, matrix.dtype)], axis=1)
 
 
-def _evaluate_block(
-    objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _evaluate_block(objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array) -> tuple:
     Z = objective.standardized(share, X)
-    return _sums(logits(theta, Z), share, Z, y)
+    return _sums(theta, logits(theta, Z), share, Z, y)
 
 
-def _sums(z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _sums(theta: jax.Array, z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array) -> tuple:
     loss, residual, curvature = likelihood.terms(z, y)
-    return loss @ share, pull_back(residual * share[None], Z), curvature @ share
+    K, lean = len(z), z[0] - theta[0, -1]
+    bend = jnp.stack([(curvature[0] * lean) @ share, (curvature[0] * lean**2) @ share]) if K == 1 else jnp.zeros(2, z.dtype)
+    return loss @ share, pull_back(residual * share[None], Z), curvature @ share * (K / max(K - 1, 1)), bend

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxlin import _loop, _reducer
 from jaxlin._glm import hessian, likelihood
 from jaxlin._glm.newton import STILL, Progress, begin
-from jaxlin._glm.objective import Objective, Rows, blur, point_from
+from jaxlin._glm.objective import Objective, Rows, blur
 
 _MOST_STEPS = 25
 _forward = functools.partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
@@ -40,23 +40,24 @@ def solve(
     def step(old: _Iterate) -> tuple[_Iterate, jax.Array]:
         theta = old.theta + old.move
         terms = likelihood.at(theta, design, y)
-        point = point_from(objective, theta, terms.loss @ share, (terms.residual * share[None]) @ design, zero)
+        penalty, pull = objective.penalty(theta)
+        loss, grad = terms.loss @ share + penalty, (terms.residual * share[None]) @ design + pull
         matrix = hessian.dense(design, share, y, terms) + identity * ridge[None]
         if K > 1:  # A shift of every class alike has no gradient, so any curvature will do for it.
             matrix += jnp.tile(jnp.diag(jnp.diagonal(matrix).reshape(K, p).mean(0) / K), (K, K))
         matrix = jnp.where(active[:, None] & active[None], matrix, identity)
         lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        half = _forward(lower, jnp.where(active, point.grad.ravel(), 0)[:, None])
+        half = _forward(lower, jnp.where(active, grad.ravel(), 0)[:, None])
         move, gain = -_forward(lower, half, transpose_a=True).reshape(K, p), (half**2).sum()
-        better = point.loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + blur(theta))
+        better = loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + blur(theta))
         state = _Iterate(
             jnp.where(better, theta, old.theta),
             jnp.where(better, move, old.move / 2),
-            jnp.where(better, point.loss, old.loss),
+            jnp.where(better, loss, old.loss),
             gain,
             lower,
         )
-        return state, jnp.where(better, jnp.sqrt(gain / point.loss) - blur(theta), jnp.inf)
+        return state, jnp.where(better, jnp.sqrt(gain / loss) - blur(theta), jnp.inf)
 
     start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, identity)
     end, n_iter, converged = _loop.iterate(step, start, tol, jnp.minimum(max_iter, _MOST_STEPS), run)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _lbfgs
+from jaxlin import _lbfgs, _loop
 from jaxlin._glm import lasso
 from jaxlin._glm.objective import Model, Objective, Point, Source, blur
 
@@ -45,10 +45,13 @@ def search(
     max_iter: Any,
     moves: Any = 2**30,
     run: Any = True,
+    current: bool = False,
 ) -> Outcome:
     """Descend until the Newton decrement is below `tol`, relative to the root of the objective.
 
-    It also stops after `max_iter` passes, or once `moves` steps have been accepted.
+    It also stops after `max_iter` passes, or once `moves` steps have been accepted. A `current` model
+    measures the curvature at each point: steps over which that changed teach it nothing, and it converges steadily
+    enough to forecast the last step.
     """
     zero, eps = jnp.zeros((), theta.dtype), jnp.finfo(theta.dtype).eps
 
@@ -66,8 +69,9 @@ def search(
         point = jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
 
         history = state.history
+        steady = jnp.abs(new.curvature[0] - old.curvature[0]) < 0.1 * old.curvature[0] if current else True
         if objective.lasso is None:
-            history = _lbfgs.remember(history, move, new.grad - old.grad, accept & ~first)
+            history = _lbfgs.remember(history, move, new.grad - old.grad, accept & ~first & steady)
             proposal = -_lbfgs.solve(history, lambda grad: model(point, grad), objective.project(point.grad))
         else:
             proposal = model(point, point.grad)
@@ -81,10 +85,11 @@ def search(
         length = jnp.where(accept, jnp.where(first & (gain < len(theta)), stretch, 1), state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
         error, moves = jnp.sqrt(jnp.abs(gain) / scale) - rounding, state.moves - accept.astype(jnp.int32)
-        spent = (moves < 0) & (error >= tol)
-        return _State(point, direction, length, gain, history, moves, error), jnp.where(spent, jnp.nan, error)
+        left = _loop.after_last_step(error, state.error, 0.25) if current else error
+        spent = (moves < 0) & (left >= tol)
+        return _State(point, direction, length, gain, history, moves, error), jnp.where(spent, jnp.nan, left)
 
-    unknown = Point(theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype))
+    unknown = Point(theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype), jnp.zeros(2, theta.dtype))
     start = _State(unknown, jnp.zeros_like(theta), zero + 1, zero, _lbfgs.empty(memory, theta), jnp.int32(moves), zero)
     end, n_iter, converged = source.iterate(step, start, tol, max_iter, run)
     loss = end.point.loss + lasso.change(objective, 0 * theta, end.point.theta)

@@ -51,20 +51,24 @@ def model(objective: Objective, spectrum: Spectrum | None) -> Model:
 
     Without a spectrum, the columns are taken to be uncorrelated and the objective to be smooth.
     """
-    if spectrum is None:
-        return lambda point, grad: grad / (point.curvature[:, None] + objective.ridge)
-    values, vectors = spectrum
     ridge = objective.ridge[:, :-1]
     typical = jnp.exp(jnp.log(jnp.minimum(ridge, 1)).mean())
 
     def invert(point: Point, grad: jax.Array) -> jax.Array:
-        curvature = point.curvature[:, None]
-        fix = jnp.sqrt((curvature + typical) / (curvature + ridge))
-        rotated = ((grad[:, :-1] * fix) @ vectors) / (curvature * values[None] + typical)
-        return append(jnp.einsum("ke,de->kd", rotated, vectors) * fix, grad[:, -1:] / curvature)
+        curvature, w, slope = point.curvature[:, None], point.theta[:, :-1], grad[:, :-1]
+        if spectrum is None:
+            step, along = slope / (curvature + ridge), ((curvature + ridge) * w**2).sum()
+        else:
+            fix = jnp.sqrt((curvature + typical) / (curvature + ridge))
+            stiffness = curvature * spectrum[0][None] + typical
+            step = jnp.einsum("ke,de->kd", (slope * fix) @ spectrum[1] / stiffness, spectrum[1]) * fix
+            along = (stiffness * ((w / fix) @ spectrum[1]) ** 2).sum()
+        step = append(step, grad[:, -1:] / curvature)
+        return step + _along_weights(objective, point, grad, along) if len(step) == 1 else step
 
-    if (penalty := objective.lasso) is None:
+    if spectrum is None or (penalty := objective.lasso) is None:
         return invert
+    values, vectors = spectrum
     correlation = (vectors * values[None]) @ vectors.T
 
     def proximal(point: Point, grad: jax.Array) -> jax.Array:
@@ -77,6 +81,19 @@ def model(objective: Objective, spectrum: Spectrum | None) -> Model:
         return lasso.newton_step(hessian, diagonal, point.theta, grad, penalty, objective.active)
 
     return proximal
+
+
+def _along_weights(objective: Objective, point: Point, grad: jax.Array, assumed: jax.Array) -> jax.Array:
+    """What a step gains if the measured curvature in the plane of w and b replaces the model's, `assumed` along w.
+
+    For Gaussian rows, that plane is the only place where the Hessian differs from the model.
+    """
+    w, (first, second) = point.theta[:, :-1], point.bend
+    tilt = jnp.where(objective.active[0, -1], first / point.curvature[0], 0)
+    measured = jnp.maximum(second - tilt * first + (objective.ridge[:, :-1] * w**2).sum(), assumed / 20)
+    slope, moved = (grad[:, :-1] * w).sum(), assumed > jnp.finfo(w.dtype).tiny ** 0.5
+    length = jnp.where(moved, (slope - tilt * grad[0, -1]) / measured, 0)
+    return append(w * (length - jnp.where(moved, slope / assumed, 0)), -tilt * length)
 
 
 def _sample_gram(stride: int, objective: Objective, share: jax.Array, X: jax.Array, y: jax.Array) -> jax.Array:

@@ -86,7 +86,7 @@ def approach(
     """Descend under the shared model, for about as long as a few exact Hessians would take."""
     model = shared.model(objective, spectrum)
     budget = jnp.minimum(max_iter, min(30 + theta.size // 10, 150))
-    found = search(source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run)
+    found = search(source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run, current=len(theta) == 1)
     # The few rows of a rare column can saturate unseen, leaving far less curvature than the model assumes.
     doubtful = (frame.erratic & (objective.ridge[0, :-1] < 0.01 * found.curvature.min())).any()
     converged = found.converged & ~doubtful
