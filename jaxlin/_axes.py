@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _haste, _implicit, _loop, _moments, _reducer, _rows
+from jaxlin import _haste, _implicit, _linalg, _loop, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
 
@@ -48,9 +48,9 @@ class Centred(NamedTuple):
         """The covariance (r, r) of the scores on `basis` (r, d), divided by `scale` (r,)."""
 
         def term(share: jax.Array, X: jax.Array) -> jax.Array:
-            return _moments.gram(jnp.einsum("nd,rd->nr", self.block(share, X), basis) / scale[None])
+            return _linalg.gram(jnp.einsum("nd,rd->nr", self.block(share, X), basis) / scale[None])
 
-        return _rows.total(term, self.share, self.X, rows=_moments.GRAM_ROWS)
+        return _rows.total(term, self.share, self.X, rows=_linalg.GRAM_ROWS)
 
 
 def needs_covariance(X: jax.Array, k: int) -> bool:
@@ -100,7 +100,7 @@ def resolve(
     floor, place = _floor(covariance.dtype), jnp.arange(len(covariance))
 
     def unsettled(vectors: jax.Array, deviations: jax.Array, settled: jax.Array) -> jax.Array:
-        real = settled & ~_moments.is_null(deviations, vectors, noise)
+        real = settled & ~_linalg.is_null(deviations, vectors, noise)
         return ~settled.all() & (real.sum() < k)
 
     def refine(state: Any) -> tuple[Any, jax.Array]:
@@ -108,7 +108,7 @@ def resolve(
         scale = jnp.where(settled & (deviations > 0), deviations, level)
         found = covariance_in(vectors, scale)
         variance, open_ = jnp.diagonal(found), ~settled
-        null = _moments.is_null(jnp.sqrt(jnp.abs(variance)) * scale, vectors, noise)
+        null = _linalg.is_null(jnp.sqrt(jnp.abs(variance)) * scale, vectors, noise)
         # Take out of the open components what rounding left in them of the settled ones.
         slopes = jnp.where(open_[:, None] & (settled & ~null)[None], found / variance[None], 0)
         vectors -= (slopes * (level / scale)[None]) @ vectors
@@ -116,25 +116,25 @@ def resolve(
         rest = jnp.where(open_[:, None] & open_[None], (found - slopes @ found) / jnp.where(top > 0, top, 1), 0)
         # The settled components lead, and distinct larger values on their diagonal keep them in place.
         lead = jnp.where(settled, jnp.trace(rest) + 2 - (place / len(place)).astype(rest.dtype), 0)
-        values, turn = _descending(rest + jnp.diag(lead))
+        values, turn = _linalg.eigh(rest + jnp.diag(lead))
         turned = jnp.where(open_[None], turn, 0) @ vectors
         vectors = jnp.where(settled[:, None], vectors, turned)
         level *= jnp.sqrt(top)
         deviations = jnp.where(settled, deviations, level * jnp.sqrt(jnp.maximum(values, 0)))
         limit = floor * jnp.maximum(jnp.where(open_, values, 0).max(), 1)
-        only_noise = (settled | _moments.is_null(deviations + level * floor, vectors, noise)).all()
+        only_noise = (settled | _linalg.is_null(deviations + level * floor, vectors, noise)).all()
         settled |= (values > limit) | only_noise | (level < jnp.finfo(level.dtype).tiny ** 0.9)
         return (vectors, deviations, settled, level * floor**0.5), unsettled(vectors, deviations, settled).astype(int)
 
-    values, vectors = _descending(covariance)
+    values, vectors = _linalg.eigh(covariance)
     vectors = vectors if basis is None else vectors @ basis
     deviations, settled = jnp.sqrt(jnp.maximum(values, 0)), values > floor * values[0]
     if _haste.is_hasty() and 2 * k <= len(covariance):  # Most data needs refining only for its last components.
         axes = Axes(vectors[:k], deviations[:k])
-        return Found(axes, jnp.int32(1), (settled[:k] & ~_moments.is_null(axes.deviations, axes.vectors, noise)).all())
+        return Found(axes, jnp.int32(1), (settled[:k] & ~_linalg.is_null(axes.deviations, axes.vectors, noise)).all())
     start = vectors, deviations, settled, deviations[0] * floor**0.5
     (vectors, deviations, settled, _), n_iter, _ = _loop.iterate(refine, start, 1, 100, run & unsettled(*start[:3]))
-    deviations = jnp.where(settled & ~_moments.is_null(deviations, vectors, noise), deviations, 0)
+    deviations = jnp.where(settled & ~_linalg.is_null(deviations, vectors, noise), deviations, 0)
     deviations, order = jax.lax.top_k(deviations, k)
     return Found(Axes(vectors[order], deviations), n_iter + 1, jnp.asarray(True))
 
@@ -185,20 +185,6 @@ def _floor(dtype: Any) -> float:
     return 5e-4 if dtype == jnp.float32 else 1e-7
 
 
-def _descending(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    vectors, values = jax.lax.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0), symmetrize_input=False)
-    return values[::-1], vectors.T[::-1]
-
-
-def _orthonormal(rows: jax.Array) -> jax.Array:
-    """Cholesky's QR, which is all products. Twice is enough, and NaN means that the rows were dependent."""
-    products = rows @ rows.T
-    lower = jax.lax.linalg.cholesky(products)
-    return (
-        jax.lax.linalg.triangular_solve(lower, jnp.eye(len(rows), dtype=rows.dtype), left_side=True, lower=True) @ rows
-    )
-
-
 def _block_size(k: int) -> int:
     return -(-(k + 14) // 8) * 8
 
@@ -213,11 +199,11 @@ def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> Found:
     products = _moments.row_gram(rows.share, rows.X, rows.moments.frame.centre, rows.unit.max())
     products -= (products @ rows.share)[:, None]
     products -= (rows.share @ products)[None]
-    values, scores = _descending(products * jnp.outer(root, root))
+    values, scores = _linalg.eigh(products * jnp.outer(root, root))
     deviations = jnp.sqrt(values[:k])
     vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores[:k].T)
     vectors /= deviations[:, None]
-    good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_moments.is_null(deviations, vectors, noise).any()
+    good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_linalg.is_null(deviations, vectors, noise).any()
     return Found(Axes(vectors, deviations), jnp.int32(1), good)
 
 
@@ -228,13 +214,13 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
 
     def step(state: Any) -> tuple[Any, jax.Array]:
         image, _, taken = state
-        basis = _orthonormal(_orthonormal(image))
+        basis = _linalg.orthonormal(_linalg.orthonormal(image))
 
         # X is read as it lies. If a large mean makes that too noisy to converge, a direct method takes over.
         scores = (rows.X @ (basis / rows.unit[None]).T).T - (basis @ (mean / rows.unit))[:, None]
         scores *= rows.share[None]
         image = (scores @ rows.X - jnp.outer(scores.sum(1), mean)) / rows.unit[None]
-        values, turn = _descending(image @ basis.T)
+        values, turn = _linalg.eigh(image @ basis.T)
         image = turn @ image
         residual = jnp.linalg.norm(image[:k] - values[:k, None] * (turn[:k] @ basis), axis=1)
         error, rate = (residual / (values[:k] - values[-1])).max(), jnp.abs(values[-1] / values[k - 1])
@@ -244,7 +230,7 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
         return (image, values[:k], taken + 1), jnp.where(hopeless & (taken > 0), jnp.nan, error)
 
     tame = (jnp.abs(mean) < 100 * rows.unit).all()
-    start = _reducer.normal(None, (size, d), dtype), jnp.zeros(k, dtype), jnp.zeros((), dtype)
+    start = _linalg.normal(None, (size, d), dtype), jnp.zeros(k, dtype), jnp.zeros((), dtype)
     (image, values, _), n_iter, converged = _loop.iterate(step, start, tol, budget, run)
-    axes = Axes(_orthonormal(image[:k]), jnp.sqrt(values))
-    return Found(axes, n_iter, converged & ~_moments.is_null(axes.deviations, axes.vectors, noise).any())
+    axes = Axes(_linalg.orthonormal(image[:k]), jnp.sqrt(values))
+    return Found(axes, n_iter, converged & ~_linalg.is_null(axes.deviations, axes.vectors, noise).any())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _loop, _moments, _rows
+from jaxlin import _implicit, _linalg, _loop, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
 
@@ -99,7 +99,7 @@ def strongest_components(
 def is_accurate(found: Components, x: Scaling) -> jax.Array:
     """Whether every component's variance stands far above the rounding errors of a quick product."""
     reach, eps = jnp.abs(found.rotations), jnp.finfo(found.variance.dtype).eps
-    rounding = eps * (reach @ x.deviation) ** 2 + _moments.length(reach * x.noise[None]) * jnp.sqrt(found.variance)
+    rounding = eps * (reach @ x.deviation) ** 2 + _linalg.length(reach * x.noise[None]) * jnp.sqrt(found.variance)
     return (rounding < 3 * eps**0.5 * found.variance).all()
 
 
@@ -141,7 +141,7 @@ def extract(
         cross = image[1:] if refresh else cross
         variance = image[0] @ r
         margin = jnp.sqrt(jnp.abs(variance)) - eps * (jnp.abs(r) @ x.deviation)
-        real = new & (variance > 0) & ~_moments.is_null(margin, r, x.noise)
+        real = new & (variance > 0) & ~_linalg.is_null(margin, r, x.noise)
         inverse = jnp.where(real, 1 / jnp.where(real, variance, 1), 0)
         found = Components(
             jnp.where(real, w, 0),
@@ -167,7 +167,7 @@ def covariances(weighted: jax.Array, Z: jax.Array, T: jax.Array, u: jax.Array, v
 
 
 def _unit(vector: jax.Array) -> jax.Array:
-    length = _moments.length(vector)
+    length = _linalg.length(vector)
     return vector / jnp.where(length > 0, length, 1)
 
 

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _haste
-from jaxlin._compile import precise
 from jaxlin._errors import InputError
 from jaxlin._types import Optimizer, OptState, Params
 
@@ -53,52 +52,6 @@ def otherwise(done: jax.Array, result: State, fallback: Callable[[], State]) -> 
         return jnp.asarray(True), jax.lax.cond(jax.lax.optimization_barrier(True), fallback, lambda: carry[1])
 
     return jax.lax.while_loop(lambda carry: ~carry[0], once, (done, result))[1], jnp.asarray(True)
-
-
-def in_batches(function: Callable[[jax.Array], State], items: jax.Array, most: int) -> State:
-    """`vmap` in equal batches of at most `most` lanes. Unlike `lax.map`, it traces `function` only once."""
-    count = -(-len(items) // most)
-    batches = items[jnp.arange(count * -(-len(items) // count)).reshape(count, -1) % len(items)]
-    results = jax.lax.map(jax.vmap(function), batches)
-    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[: len(items)], results)
-
-
-def few_lanes_at_once(function: Callable[..., State], most: int, *args: Any) -> State:
-    """Call `function(*args)` so that `vmap` runs at most `most` lanes together, which bounds its temporaries."""
-    return _with_lanes(function, lambda lane, places: in_batches(lambda i: function(*lane(i)), places, most), args)
-
-
-def lane_by_lane(function: Callable[..., State], blank: State, *args: Any) -> State:
-    """Call `function(previous, *args)` so that `vmap` runs it for one lane at a time.
-
-    Its temporaries then exist once, and a lane that has nothing to do costs nothing. `previous` is the result
-    of the lane before. For the first lane, and outside `vmap`, it is zeros shaped like `blank`.
-    """
-    shapes = jax.eval_shape(lambda: blank)
-
-    def zeros() -> State:
-        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
-
-    def in_turn(lane: Callable[[jax.Array], Any], places: jax.Array) -> State:
-        return jax.lax.scan(lambda previous, i: (result := function(previous, *lane(i)), result), zeros(), places)[1]
-
-    return _with_lanes(lambda *args: function(zeros(), *args), in_turn, args)
-
-
-def _with_lanes(single: Callable[..., State], many: Callable[..., State], args: Any) -> State:
-    """`single(*args)`, or under `vmap`, `many` of a function from a lane's place to its args, and of the places."""
-    call = jax.custom_batching.custom_vmap(lambda args: single(*args))
-
-    @call.def_vmap
-    @precise
-    def rule(size: int, batched: Any, args: Any) -> tuple[State, Any]:
-        def lane(place: jax.Array) -> Any:
-            return jax.tree.map(lambda array, cut: array[place] if cut else jnp.asarray(array), args, batched[0])
-
-        results = many(lane, jnp.arange(size))
-        return results, jax.tree.map(lambda _: True, results)
-
-    return call(args)
 
 
 def descend(

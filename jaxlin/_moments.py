@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _haste, _loop, _rows
+from jaxlin import _haste, _linalg, _loop, _rows
 from jaxlin._compile import precise
-
-GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
-SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
 
 
 class Frame(NamedTuple):
@@ -76,9 +73,9 @@ def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
         def sums(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
             root = jnp.sqrt(share)
             Z = _rows.present(share, (X - centre[None]) * (1 / unit)[None]) * root[:, None]
-            return root @ Z, gram(Z) if full else squares(Z)
+            return root @ Z, _linalg.gram(Z) if full else squares(Z)
 
-        first, second = _rows.total(sums, share, X, rows=GRAM_ROWS if full else 32)
+        first, second = _rows.total(sums, share, X, rows=_linalg.GRAM_ROWS if full else 32)
         square = jnp.diagonal(second) if full else second
         overflows, underflows = square > 1 / tiny**0.9, (square < tiny**0.8) & (first != 0)
         deviation = jnp.sqrt(jnp.maximum(square - first**2, 1e-6 * square))
@@ -101,9 +98,7 @@ def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
     centre, unit, offset, scatter, square = state
     finite = jnp.isfinite(square).all() & (far == 0)
     erratic = (square > 0) & ((unit > 6 * spread) | (spread > 1.5 * unit))
-    return Moments(
-        Frame(centre, jnp.where(square > 0, unit, 1), square > 0, erratic, finite), offset, scatter
-    )
+    return Moments(Frame(centre, jnp.where(square > 0, unit, 1), square > 0, erratic, finite), offset, scatter)
 
 
 @moments.defjvp
@@ -136,45 +131,10 @@ def _guess(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
     return pivot + shift, share @ jnp.abs(gaps - shift[None])
 
 
-def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
-    """The rank rule: whether the data's `deviation` along each direction (..., d) is only rounding.
-
-    `noise` (d,) is each column's own rounding error, so the rule does not depend on the columns' units.
-    """
-    return deviation <= 3 * length(directions * noise.reshape(*[1] * (directions.ndim - 1), -1))
-
-
-def length(vectors: jax.Array) -> jax.Array:
-    """The Euclidean norm along the last axis, whose squares neither overflow nor underflow."""
-    top = jax.lax.stop_gradient(jnp.abs(vectors).max(-1, keepdims=True))
-    squares = ((vectors / jnp.where(top > 0, top, 1)) ** 2).sum(-1)
-    return top[..., 0] * jnp.sqrt(jnp.where(squares > 0, squares, 1))
-
-
-def signs(vectors: jax.Array) -> jax.Array:
-    """The sign rule: the factor (..., 1) that makes each vector's largest entry positive.
-
-    Near ties go to the lowest index, so that rounding cannot flip a component.
-    """
-    size = jnp.abs(vectors)
-    leader = (size >= 0.999 * size.max(-1, keepdims=True)).argmax(-1, keepdims=True)
-    return jnp.where(jnp.take_along_axis(vectors, leader, -1) < 0, -1, 1).astype(vectors.dtype)
-
-
 def row_gram(share: jax.Array, X: jax.Array, centre: jax.Array, size: jax.Array) -> jax.Array:
     """The products (n, n) of the rows (X - centre) / size with each other, zero where a row has no weight."""
 
     def columns(fresh: jax.Array, X: jax.Array, centre: jax.Array) -> jax.Array:
-        return gram(jnp.where((share != 0)[:, None] & (fresh != 0)[None], (X - centre[None]) / size, 0).T)
+        return _linalg.gram(jnp.where((share != 0)[:, None] & (fresh != 0)[None], (X - centre[None]) / size, 0), axis=1)
 
-    return _rows.total(columns, jnp.ones_like(centre), X, centre, rows=GRAM_ROWS, axis=-1)
-
-
-def gram(Z: jax.Array) -> jax.Array:
-    """ZᵀZ. XLA has no symmetric product, so a wide one is split and only its upper blocks are computed."""
-    d = Z.shape[1]
-    if d < SPLIT_FROM:
-        return Z.T @ Z
-    left, right = Z[:, : d // 2], Z[:, d // 2 :]
-    corner = left.T @ right
-    return jnp.block([[gram(left), corner], [corner.T, gram(right)]])
+    return _rows.total(columns, jnp.ones_like(centre), X, centre, rows=_linalg.GRAM_ROWS, axis=-1)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _axes, _covariation, _loop, _moments, _rows
+from jaxlin import _axes, _covariation, _lanes, _linalg, _loop, _moments, _rows
 from jaxlin._covariation import Components, Scaling, covariances
 from jaxlin._status import poison
 
@@ -43,7 +43,7 @@ def predictions(
         weight, *values = held_out(rows)
         root = jnp.sqrt(weight)
         Z, T = (part * root[:, None] for part in scaled(weight, *values))
-        products = jnp.concatenate([_moments.gram(Z), T.T @ Z]) if by_products else Z[:0]
+        products = jnp.concatenate([_linalg.gram(Z), T.T @ Z]) if by_products else Z[:0]
         return (
             weight.sum(),
             root @ Z,
@@ -55,7 +55,11 @@ def predictions(
 
     summaries = jax.lax.map(summarised, members) if by_products else None
     whole: Any = (
-        summaries[-1].sum(0) if summaries else _compressed(share, X, Y, x, y) if compress else scaled(share, X, Y)
+        jnp.tensordot(jnp.ones(len(members), X.dtype), summaries[-1], 1)
+        if summaries
+        else _compressed(share, X, Y, x, y)
+        if compress
+        else scaled(share, X, Y)
     )
 
     def downdated(fold: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -96,7 +100,7 @@ def predictions(
         return _predict(components, x, y, held_out(rows)[1])
 
     lanes = 1 if by_products else max(16, _LANE_ELEMENTS // ((3 * k + h) * d + (0 if compress else n)))
-    quick = _loop.in_batches(downdated, jnp.arange(len(members)), lanes)
+    quick = _lanes.in_batches(downdated, jnp.arange(len(members)), lanes)
 
     def settle(fold: Any) -> jax.Array:
         rows, (predicted, sound) = fold
@@ -139,6 +143,6 @@ def _compressed(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Sca
 
 
 def _predict(components: Components, x: Scaling, y: Scaling, X: jax.Array) -> jax.Array:
-    scores = jnp.einsum("kd,hd->kh", components.rotations, x.apply(X))
+    scores = jnp.einsum("hd,kd->hk", x.apply(X), components.rotations).T
     steps = scores[:, :, None] * (components.y_loadings * y.unit[None])[:, None]
     return steps.cumsum(0) + y.mean[None, None]

@@ -15,22 +15,15 @@ from jaxlin._status import Status
 from jaxlin._types import Converted, Data, Params
 
 
-def component_count(n_components: Any, X: Converted) -> int:
+def component_count(n_components: Any, shape: tuple[int, ...]) -> int:
     """`n_components`, which is at most the smaller side of X and defaults to it."""
-    most = min(X.shape)
+    most = min(shape)
     return most if n_components is None else _inputs.count(n_components, "n_components", high=most)
 
 
 def key_or_default(key: Any) -> jax.Array | None:
-    """A checked key. None stays None, and `normal` then draws the same numbers every time."""
+    """A checked key. None stays None, and `_linalg.normal` then draws the same numbers every time."""
     return None if key is None else _inputs.key(key)
-
-
-def normal(key: jax.Array | None, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    """Gaussian numbers. Without a key they are constants, which spares compiling a generator."""
-    if key is None:
-        return jnp.asarray(np.random.default_rng(0).standard_normal(shape), dtype)
-    return jax.random.normal(key, shape, jnp.float32).astype(dtype)
 
 
 def screen(valid_weights: jax.Array, frame: Frame, *more: tuple[Any, Status], final: Any = True) -> jax.Array:

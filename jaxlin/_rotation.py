@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _lbfgs, _loop, _moments, _reducer, _rows
+from jaxlin import _implicit, _lbfgs, _linalg, _loop, _rows
 from jaxlin._compile import precise
 from jaxlin._status import poison
 
@@ -57,7 +57,7 @@ class White(NamedTuple):
         share, k = share / share.sum(), X.shape[1] if self.whitening is None else len(self.whitening)
         Z = self.sources(jnp.eye(k, dtype=X.dtype), share, X).T
         Z -= (share @ Z)[None]
-        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(_moments.gram(Z * jnp.sqrt(share)[:, None])))
+        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(_linalg.gram(Z * jnp.sqrt(share)[:, None])))
         return White(share, Z @ ((vectors * jax.lax.rsqrt(jnp.maximum(values, 0.25))[None]) @ vectors.T))
 
 
@@ -92,32 +92,6 @@ class _Point(NamedTuple):
         """Along each pair's rotation, if the sources were independent."""
         own = jnp.abs(self.bend - jnp.diagonal(self.cross))
         return jnp.maximum(own[:, None] + own[None], _FLATTEST)
-
-
-@jax.custom_jvp
-def polar(matrix: jax.Array) -> jax.Array:
-    """The nearest orthogonal matrix, or NaN if it is singular.
-
-    Newton and Schulz's iteration is all products. An SVD would wake LAPACK's threads, which then spin against XLA's.
-    """
-    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
-
-    def step(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-        products = jnp.einsum("ik,jk->ij", matrix, matrix)
-        bound = jnp.abs(products).sum(1).max() / 2  # Squared singular values have to stay well below 3.
-        shrink = jax.lax.rsqrt(jnp.where((bound > 1) | (bound < 0.5), bound, 1))
-        return (1.5 * eye - products * (shrink**2 / 2)) * shrink @ matrix, jnp.abs(products - eye).max()
-
-    nearest, _, converged = _loop.iterate(step, matrix, jnp.finfo(matrix.dtype).eps ** 0.5 / 2, 100)
-    return poison(nearest, converged)
-
-
-@polar.defjvp
-@precise
-def _polar_jvp(primals: Any, tangents: Any) -> Any:
-    left, values, right = jnp.linalg.svd(primals[0])
-    inner = left.T @ tangents[0] @ right.T
-    return left @ right, left @ ((inner - inner.T) / (values[:, None] + values[None])) @ right
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -206,7 +180,7 @@ def _descend(
         first, jumping = (state.age == 0) & ~escaping, (state.fixed_point > 0) & (state.age > 0)
         update = jnp.where(task.pairs, old.cross, 0) + jnp.diag(jnp.diagonal(old.cross) - old.bend)
         update = jnp.where(task.pairs.any(1)[:, None], update * jnp.sign(jnp.diagonal(update))[:, None], eye)
-        new = _evaluate(contrast, white, task, polar(jnp.where(jumping, update, eye + move) @ old.W))
+        new = _evaluate(contrast, white, task, _linalg.polar(jnp.where(jumping, update, eye + move) @ old.W))
 
         before, after = task.skew(old.cross), task.skew(new.cross)
         rise, noise = (jnp.abs(old.excess) - jnp.abs(new.excess)).sum(), rounding * (1 - new.loss)
@@ -269,7 +243,7 @@ def _negative_curvature(
         found = jnp.where(curvature < 0, search, 0)
         return (residual, residual + left / size * search, found), jnp.where(curvature < 0, 0, jnp.sqrt(left))
 
-    start = task.skew(_reducer.normal(None, point.W.shape, point.W.dtype))
+    start = task.skew(_linalg.normal(None, point.W.shape, point.W.dtype))
     (_, _, found), _, ended = _loop.iterate(step, (start, start, 0 * start), 0.02, max_iter, run & task.pairs.any())
     turn = root * found
     turn = jnp.where((turn * point.cross).sum() > 0, -turn, turn)

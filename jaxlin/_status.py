@@ -131,10 +131,11 @@ def explain(status: Any) -> str:
     return "\n".join(_name_lanes(status == code) + _REMEDIES[code] for code in np.unique(status) if code)
 
 
-def first_failure(*checks: tuple[Any, Any]) -> jax.Array:
-    """The status of the first (failed, status) pair that failed, or OK."""
+def first_failure(*checks: Any) -> jax.Array:
+    """The status of the first check that failed, or OK. A check is a (failed, status) pair, or a status."""
     status = jnp.int32(Status.OK)
-    for failed, code in reversed(checks):
+    for check in reversed(checks):
+        failed, code = check if isinstance(check, tuple) else (check != Status.OK, check)
         status = jax.lax.select(jnp.asarray(failed), jnp.int32(code), status)
     return status
 
@@ -188,7 +189,7 @@ def judge(result: Any, status: Any = Status.OK) -> tuple[Any, jax.Array]:
     """The last line of any other compiled function: NaN for bad input, and BAD_VALUES unless it is finite."""
     if status is Status.OK:
         return result, first_failure((~jnp.isfinite(result).all(), Status.BAD_VALUES))
-    status = first_failure((status != Status.OK, status), (~jnp.isfinite(result).all(), Status.BAD_VALUES))
+    status = first_failure(status, (~jnp.isfinite(result).all(), Status.BAD_VALUES))
     return poison(result, status == Status.OK), status
 
 

@@ -23,7 +23,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _axes, _inputs, _loop, _moments, _reducer, _rotation, _rows, _status
+from jaxlin import _axes, _inputs, _linalg, _loop, _moments, _reducer, _rotation, _rows, _status
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._convert import to_numeric
 from jaxlin._errors import InputError
@@ -52,7 +52,7 @@ def init(
 ) -> Params:
     """A random rotation of the whitened X (n, d), as params with k sources. The options are those of `fit`."""
     data = _inputs.matrix(X)
-    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data)
+    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data.shape)
     outcome = _init(data, weights, _reducer.key_or_default(key), k=k, contrast=_method(contrast)["contrast"])
     params, rank = _status.checked(outcome, None, {"X": X}, weights)
     return _reducer.trim(params, rank, _SHAPES)
@@ -146,7 +146,7 @@ def fit(
     True
     """
     data = _inputs.matrix(X)
-    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data)
+    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data.shape)
     tol = _inputs.number((3e-4 if data.dtype == jnp.float32 else 1e-5) if tol is None else tol, "tol", data.dtype)
     lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
     static = _method(contrast, algorithm) | {"k": k, "allow_unconverged": lenient}
@@ -214,7 +214,7 @@ def _fit(
     allow_unconverged: bool,
 ) -> tuple[Params, Info, jax.Array]:
     share, space, scale, status = _whiten(X, weights, k)
-    status = _status.first_failure((status != Status.OK, status), (~(tol >= 0), Status.BAD_OPTION))
+    status = _status.first_failure(status, (~(tol >= 0), Status.BAD_OPTION))
     max_iter = jnp.where(status == Status.OK, max_iter, 0)
     real = _real(space)
     white = White(share, X, space["mean"], space["whitening"])
@@ -241,8 +241,8 @@ def _fit(
         order = jax.lax.top_k(jnp.where(real, excess, -1), k)[1]
         W, excess = W[order], excess[order]
 
-    W *= _moments.signs((space["dewhitening"] @ W.T).T / scale[None])
-    status = _status.first_failure((status != Status.OK, status), (~converged.all(), Status.NO_CONVERGENCE))
+    W *= _linalg.signs((space["dewhitening"] @ W.T).T / scale[None])
+    status = _status.first_failure(status, (~converged.all(), Status.NO_CONVERGENCE))
     return *_status.finish(
         _describe(space, W, excess), status, n_iter.max(), -excess.sum(), allow_unconverged
     ), real.sum()
@@ -257,7 +257,7 @@ def _whiten(X: jax.Array, weights: jax.Array | None, k: int) -> tuple[jax.Array,
     unit = moments.frame.unit if k == X.shape[1] else moments.frame.common_unit
     (vectors, deviations), _, final = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
     real = deviations > 0
-    axes = _axes.Axes(jnp.where(real[:, None], vectors * _moments.signs(vectors), 0), deviations)
+    axes = _axes.Axes(jnp.where(real[:, None], vectors * _linalg.signs(vectors), 0), deviations)
     vectors, deviations = _axes.attach(True, axes, share, X, moments.mean, unit)
     inverse = 2 * vectors.T - vectors.T @ (vectors @ vectors.T)  # Right to first order, for the derivative.
     space = {
@@ -278,7 +278,7 @@ def _within_rank(matrix: jax.Array, real: jax.Array) -> jax.Array:
 
 
 def _random_rotation(key: jax.Array | None, real: jax.Array, dtype: Any) -> jax.Array:
-    return _rotation.polar(_within_rank(_reducer.normal(key, (len(real), len(real)), dtype), real))
+    return _linalg.polar(_within_rank(_linalg.normal(key, (len(real), len(real)), dtype), real))
 
 
 def _describe(space: Params, W: jax.Array, non_gaussianity: jax.Array) -> Params:
@@ -291,7 +291,7 @@ def _rotation_of(params: Params, deflate: bool) -> jax.Array:
     """The rotation nearest to `unmixing`. By deflation, each source takes the earlier ones as fixed."""
     W = _within_rank(params["unmixing"] @ jax.lax.stop_gradient(params["dewhitening"]), _real(params))
     if not deflate:
-        return _rotation.polar(W)
+        return _linalg.polar(W)
     earlier = jnp.linalg.qr(jax.lax.stop_gradient(W).T)[0]
     W -= jnp.tril(W @ earlier, -1) @ earlier.T
     return W / jnp.linalg.norm(W, axis=1, keepdims=True)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _axes, _inputs, _loop, _moments, _rows, _status, pipeline
+from jaxlin import _axes, _inputs, _lanes, _linalg, _moments, _rows, _status, pipeline
 from jaxlin._compile import compiled
 from jaxlin._convert import is_on_host
 from jaxlin._errors import ConvergenceWarning, InputError
@@ -158,7 +158,7 @@ def _bootstrap(
             drawn = _status.poison(drawn, valid & (weights == weights.round()).all())
         return model.fit(X, y, sample_weight=drawn)
 
-    return _loop.in_batches(refit, jax.random.split(key, count), batch_size)
+    return _lanes.in_batches(refit, jax.random.split(key, count), batch_size)
 
 
 def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tuple[jax.Array, ...]:
@@ -170,7 +170,7 @@ def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tu
     rows = _axes.Centred(*jax.lax.stop_gradient((share, X)), shifted, objective.unit)
     noise = jnp.finfo(X.dtype).eps * jnp.maximum(frame.size / objective.unit * frame.varies.astype(X.dtype), 1)
     covariance = rows.covariance_in(jnp.eye(d, dtype=X.dtype), jnp.ones(d, X.dtype))
-    (vectors, deviations), _ = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite)
+    vectors, deviations = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite).axes
     null = deviations == 0
     whitening = vectors * jnp.where(null, 0, 1 / deviations)[:, None]
     design = append(objective.standardized(share, X) @ whitening.T, fit_intercept)
@@ -210,7 +210,7 @@ def _wald(
         scores = (residual.T[:, :, None] * design[:, None]).reshape(len(X), -1)
         covariance = inverse @ (scores * share[:, None]).T @ scores @ inverse
     within = jnp.einsum("kikj->kij", covariance.reshape(form.K, len(null), form.K, -1))
-    size = _moments.length(to_raw.T)
+    size = _linalg.length(to_raw.T)
     direction = to_raw / jnp.where(size > 0, size, 1)[None]
     errors = size[None] * jnp.sqrt(jnp.einsum("ia,kij,ja->ka", direction, within, direction) / n)
 
@@ -221,7 +221,7 @@ def _wald(
     moved = (jnp.einsum("kp,np->kn", step.reshape(form.K, -1), design) ** 2 @ share).max()
     optimal = (grad @ step <= 1e-4 / n + 2e-7 * loss + rounding**2) & (moved < 0.01 + rounding**2)
     status = _status.first_failure(
-        (status != Status.OK, status),
+        status,
         (~jnp.isfinite(z).all(), Status.BAD_VALUES),
         (~((level > 0) & (level < 1)), Status.BAD_OPTION),
         (~optimal, Status.NOT_OPTIMUM),

@@ -158,4 +158,4 @@ def _labels(params: Params, X: jax.Array, threshold: jax.Array) -> tuple[jax.Arr
     p, status = _probabilities(params, X)
     valid = (threshold >= 0) & (threshold < 1 + 1e-6)  # Just above 1 is how to say: never.
     labels = jnp.where(valid & ~jnp.isnan(p), (p >= threshold.astype(p.dtype)).astype(jnp.int32), -1)
-    return labels, _status.first_failure((~valid, Status.BAD_OPTION), (status != Status.OK, status))
+    return labels, _status.first_failure((~valid, Status.BAD_OPTION), status)

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _axes, _inputs, _loop, _moments, _reducer, _rows, _status
+from jaxlin import _axes, _inputs, _linalg, _loop, _moments, _reducer, _rows, _status
 from jaxlin._axes import Axes, Found
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._errors import InputError
@@ -31,7 +31,7 @@ _SHAPES = {"mean": "d", "components": "kd", "explained_variance": "k", "explaine
 def init(X: Data, *, n_components: int, key: jax.Array | None = None, sample_weight: Data | None = None) -> Params:
     """Random orthonormal components (k, d) for X (n, d), with the entries that follow from them."""
     data = _inputs.matrix(X)
-    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data)
+    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data.shape)
     return _status.checked(_init(data, weights, _reducer.key_or_default(key), k=k), None, {"X": X}, weights)
 
 
@@ -134,8 +134,7 @@ def _options(shape: tuple[int, int], dtype: Any, n_components: int | None, varia
     if isinstance(n_components, float) and 0 < n_components < 1:
         raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
     share = None if variance is None else _inputs.number(variance, "variance", dtype)
-    k = min(shape) if n_components is None else _inputs.count(n_components, "n_components", high=min(shape))
-    return (share, _inputs.number(ddof, "ddof", dtype)), k
+    return (share, _inputs.number(ddof, "ddof", dtype)), _reducer.component_count(n_components, shape)
 
 
 @compiled_fit
@@ -154,7 +153,7 @@ def _fit(
 
 def _select(axes: Axes, variance: jax.Array | None) -> tuple[Axes, jax.Array]:
     """Fix the signs, and zero the components that the variance threshold drops."""
-    vectors, deviations = axes.vectors * _moments.signs(axes.vectors), axes.deviations
+    vectors, deviations = axes.vectors * _linalg.signs(axes.vectors), axes.deviations
     if variance is None:
         return Axes(vectors, deviations), jnp.int32(len(vectors))
     left_over = jax.lax.cumsum(deviations**2, reverse=True)
@@ -204,7 +203,7 @@ def _refresh(components: jax.Array, X: jax.Array, weights: jax.Array | None) -> 
 
 @compiled
 def _init(X: jax.Array, weights: jax.Array | None, key: jax.Array | None, *, k: int) -> tuple[Params, jax.Array]:
-    return _refresh(_reducer.normal(key, (k, X.shape[1]), X.dtype), X, weights)
+    return _refresh(_linalg.normal(key, (k, X.shape[1]), X.dtype), X, weights)
 
 
 @compiled

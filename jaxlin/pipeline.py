@@ -88,19 +88,19 @@ class Pipeline:
 
         Returns ``{step name: params}`` and the last step's info, with the status of the first that failed.
         """
-        return self.with_options(**options)._fit(X, y, sample_weight, {}, {})
+        return self.with_options(**options).resume(X, y, sample_weight, {}, {})
 
     def transform(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """X (n, d) through every step's `transform`."""
-        return self.with_options(**options)._apply("transform", params, X)
+        return self.with_options(**options).apply("transform", params, X)
 
     def predict(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """The last step's `predict`, shape (n, ...), for X (n, d)."""
-        return self.with_options(**options)._apply("predict", params, X)
+        return self.with_options(**options).apply("predict", params, X)
 
     def predict_proba(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """The last step's `predict_proba`, shape (n, ...), for X (n, d)."""
-        return self.with_options(**options)._apply("predict_proba", params, X)
+        return self.with_options(**options).apply("predict_proba", params, X)
 
     def with_options(self, **options: Any) -> "Pipeline":
         """A copy with some options set. `n_classes` goes to every step that takes it."""
@@ -139,8 +139,8 @@ class Pipeline:
             {name: Step(model.value, dict(options) | more) for (name, model, options), more in zip(fixed, leaves)}
         )
 
-    def _fit(self, X: Data, y: Data, weights: Data, fitted: Mapping[str, Any], counts: Mapping[str, Any]) -> Any:
-        """`fitted` holds the (params, info) of steps that are done, and `counts` the components to keep."""
+    def resume(self, X: Data, y: Data, weights: Data, fitted: Mapping[str, Any], counts: Mapping[str, Any]) -> Any:
+        """`fit`, given the (params, info) of steps that are `fitted` already, and `counts` of components to keep."""
         params, infos = {}, []
         for name, part in self.steps.items():
             params[name], info = fitted[name] if name in fitted else part.fit(X, y, weights)
@@ -151,7 +151,8 @@ class Pipeline:
                 X = part.call("transform", params[name], X if weights is None else _usable(X, weights))
         return params, _combine(infos)
 
-    def _apply(self, verb: str, params: Mapping[str, Any], X: Data, *more: Any, **keywords: Any) -> jax.Array:
+    def apply(self, verb: str, params: Mapping[str, Any], X: Data, *more: Any, **keywords: Any) -> jax.Array:
+        """The last step's function `verb`, on X (n, d) as the earlier steps transform it."""
         if not isinstance(params, Mapping) or params.keys() != self.steps.keys():
             raise InputError(f"params must be the dict from this pipeline's fit, with keys {list(self.steps)}.")
         *names, last = self.steps
@@ -267,5 +268,5 @@ def _adopt(params: Any, info: Any) -> Info:
 
 @jax.jit
 def _combine(infos: list[Info]) -> Info:
-    status = _status.first_failure(*((info.status != Status.OK, info.status) for info in infos))
+    status = _status.first_failure(*(info.status for info in infos))
     return infos[-1]._replace(ok=status == Status.OK, status=status)

@@ -26,7 +26,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _covariation, _folds, _inputs, _loop, _moments, _pls_folds, _reducer, _rows, _status
+from jaxlin import _covariation, _folds, _inputs, _linalg, _loop, _moments, _pls_folds, _reducer, _rows, _status
 from jaxlin._compile import compiled, compiled_rowwise
 from jaxlin._covariation import Components, Scaling
 from jaxlin._haste import compiled_fit
@@ -228,7 +228,7 @@ def _describe(
 def _conclude(
     found: Components, x: Scaling, y: Scaling, status: jax.Array, scale: bool, trailing: tuple
 ) -> tuple[Params, Info]:
-    signs = _moments.signs(found.weights)
+    signs = _linalg.signs(found.weights)
     signed = Components._make([*(rows * signs for rows in found[:4]), found.variance])
     params, value = _describe(signed, x, y, scale, trailing)
     return _status.finish(params, status, len(signs), value)
@@ -245,7 +245,7 @@ def _regress(params: Params) -> Params:
 def _fit(X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale: bool) -> tuple[Params, Info]:
     rows, x, y, scatter, status = _prepare(X, Y, weights, scale, _covariation.wants_covariance(len(X), X.shape[1], k))
     found, final = _covariation.strongest_components(k, *rows, x, y, scatter)
-    status = _status.first_failure((status != Status.OK, status), (~final, Status.NO_CONVERGENCE))
+    status = _status.first_failure(status, (~final, Status.NO_CONVERGENCE))
     return _conclude(found, x, y, status, scale, Y.shape[1:])
 
 
@@ -253,7 +253,7 @@ def _fit(X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale
 def _init(X: jax.Array, Y: jax.Array, weights: jax.Array | None, key: Any, *, k: int, scale: bool) -> Any:
     (share, X, targets), x, y, _, status = _prepare(X, Y, weights, scale)
     product = _covariation.through_rows(share, X, targets, x, y)
-    found = _covariation.extract(product, x, len(y.unit), k, _reducer.normal(key, (k, X.shape[1]), X.dtype))
+    found = _covariation.extract(product, x, len(y.unit), k, _linalg.normal(key, (k, X.shape[1]), X.dtype))
     return _status.poison(_describe(found, x, y, scale, Y.shape[1:])[0], status == Status.OK), status
 
 

@@ -58,9 +58,7 @@ def _fit(X: jax.Array, y: jax.Array, weights: jax.Array | None, *, k: int, K: in
     problem, classes, status = pose(Arrays(X, y, weights, None, jnp.zeros((), X.dtype), None), K)
     Y = (problem.y[:, None] == jnp.arange(K, dtype=y.dtype)[None]).astype(X.dtype)
     params, info = pls._fit(X, Y, weights, k=k, scale=scale)
-    status = _status.first_failure(
-        (status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS), (~info.ok, info.status)
-    )
+    status = _status.first_failure(status, (~(classes > 0).all(), Status.MISSING_CLASS), info.status)
     return _status.finish(params, status, info.n_iter, info.loss)
 
 

@@ -23,10 +23,12 @@ LAYERS = [
         "_reducer",
         "_rows",
         "_loop",
+        "_lanes",
+        "_linalg",
         "_lbfgs",
         "_implicit",
     },
-    {"_convert", "_inputs", "_status", "_errors", "_compile", "_saving", "_padding", "_types"},
+    {"_convert", "_inputs", "_status", "_errors", "_compile", "_haste", "_saving", "_padding", "_types"},
 ]
 DEPTH = {module: depth for depth, layer in enumerate(LAYERS) for module in layer}
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.harness import features, paused
-from jaxlin import _convert, _moments
+from jaxlin import _convert, _linalg
 
 OPERATIONS = {
     "X @ w, then r @ X": (lambda X: (X @ X[0]) @ X,) * 2,
-    "XᵀX": (_moments.gram, lambda X: X.T @ X),
+    "XᵀX": (_linalg.gram, lambda X: X.T @ X),
     "a new array of X's size": (lambda X: X + 1,) * 2,
 }
 

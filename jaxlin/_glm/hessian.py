@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _moments
+from jaxlin import _linalg
 from jaxlin._glm import likelihood
 from jaxlin._glm.objective import Objective, Rows, Source, append
 
@@ -33,7 +33,7 @@ def factor(source: Source, objective: Objective, theta: jax.Array, damping: jax.
     active = jnp.broadcast_to(objective.active, theta.shape)
     if isinstance(source, Rows) and _goes_by_rows(source, theta):
         return _factor_by_rows(source, objective, theta, active, damping)
-    blocks, middle, spread = source.total(_block, objective, theta, rows=_moments.GRAM_ROWS // K + 256)
+    blocks, middle, spread = source.total(_block, objective, theta, rows=_linalg.GRAM_ROWS // K + 256)
     shape = blocks.shape[:2]
     ridge, active = jnp.broadcast_to(objective.ridge, (K, p)).reshape(shape), active.reshape(shape)
     diagonal = jnp.diagonal(blocks, axis1=1, axis2=2) + ridge
@@ -65,7 +65,7 @@ def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.T
     if K == 1:
         return within[0]
     chance = (terms.residual + likelihood.is_label(y, K).astype(y.dtype)) * jnp.sqrt(share)[None]
-    between = _moments.gram((chance.T[:, :, None] * design[:, None]).reshape(n, K * p)).reshape(K, p, K, p)
+    between = _linalg.gram((chance.T[:, :, None] * design[:, None]).reshape(n, K * p)).reshape(K, p, K, p)
     return jnp.where(jnp.eye(K, dtype=bool)[:, None, :, None], within[:, :, None], -between).reshape(K * p, -1)
 
 
@@ -92,9 +92,9 @@ def _block(objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Arra
 
 def _within_classes(design: jax.Array, weights: jax.Array) -> jax.Array:
     def block(weights: jax.Array) -> jax.Array:
-        if design.shape[1] < _moments.SPLIT_FROM:  # In this form, the lanes of a sweep share one product.
+        if design.shape[1] < _linalg.SPLIT_FROM:  # In this form, the lanes of a sweep share one product.
             return jnp.einsum("in,jn->ij", design.T * weights[None], design.T)
-        return _moments.gram(design * jnp.sqrt(weights)[:, None])
+        return _linalg.gram(design * jnp.sqrt(weights)[:, None])
 
     return block(weights[0])[None] if len(weights) == 1 else jax.lax.map(block, weights)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _loop, _reducer
+from jaxlin import _linalg, _loop
 from jaxlin._glm import hessian, likelihood
 from jaxlin._glm.newton import STILL, Progress, begin
 from jaxlin._glm.objective import Objective, Rows, blur
@@ -63,7 +63,7 @@ def solve(
     end, n_iter, converged = _loop.iterate(step, start, tol, jnp.minimum(max_iter, _MOST_STEPS), run)
     # Random vectors of the size of the rounding errors measure those against the curvature.
     rounding = jnp.broadcast_to(100 * jnp.finfo(zero.dtype).eps + hessian.noise(objective), (K, p)).ravel()
-    probes = _reducer.normal(None, (K * p, 4), zero.dtype) * (jnp.sqrt((end.lower**2).sum(1) * rounding))[:, None]
+    probes = _linalg.normal(None, (K * p, 4), zero.dtype) * (jnp.sqrt((end.lower**2).sum(1) * rounding))[:, None]
     clear = (_forward(end.lower, probes) ** 2).sum() < 4
     sure = converged & clear & (jnp.abs(jnp.einsum("kp,np->kn", end.move, design)).max() < STILL / min(K, 2))
     found = objective.project(jnp.where(sure, end.theta + end.move, theta))

@@ -48,7 +48,7 @@ def pose(arrays: Arrays, K: int, balanced: bool = False) -> tuple[Problem, jax.A
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
     classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else likelihood.is_label(y, K).astype(y.dtype) @ share
     if balanced:
-        class_weight = jnp.where(classes > 0, 1 / jnp.where(classes > 0, len(classes) * classes, 1), 0)
+        class_weight = balancing(classes)
     if class_weight is not None:
         mass = class_weight @ classes
         own = class_weight[0] * (1 - y) + class_weight[1] * y if K == 1 else class_weight[y.astype(jnp.int32)]
@@ -58,6 +58,11 @@ def pose(arrays: Arrays, K: int, balanced: bool = False) -> tuple[Problem, jax.A
         (~valid, Status.BAD_WEIGHTS), (bad_labels, Status.BAD_LABELS), (~is_size(l2, l1), Status.BAD_OPTION)
     )
     return Problem(share, X, y, count, l2 / count, None if l1 is None else l1 / count), classes, status
+
+
+def balancing(classes: jax.Array) -> jax.Array:
+    """The weights that give classes with these shares (K,) an equal one."""
+    return jnp.where(classes > 0, 1 / jnp.where(classes > 0, len(classes) * classes, 1), 0)
 
 
 def is_size(*values: jax.Array | None) -> jax.Array:

@@ -90,14 +90,14 @@ def critical_l1(arrays: Arrays, *, form: Form) -> tuple[jax.Array, jax.Array]:
     objective = build(_moments.frame(problem.share, problem.X), problem.l2, None, form.fit_intercept)
     rows = Rows(problem.share, problem.X, problem.y)
     grad = evaluate(rows, objective, initial(objective, classes, None, form.K)).grad
-    status = _status.first_failure((status != Status.OK, status), (~(classes > 0).all(), Status.MISSING_CLASS))
+    status = _status.first_failure(status, (~(classes > 0).all(), Status.MISSING_CLASS))
     return _status.judge(jnp.abs(grad[:, :-1] * objective.unit[None]).max() * problem.n, status)
 
 
 def screen(status: jax.Array, frame: Frame, classes: jax.Array, tol: jax.Array, start: Any) -> jax.Array:
     """Add to the status of a problem what else can stop a fit before it starts."""
     return _status.first_failure(
-        (status != Status.OK, status),
+        status,
         (~frame.finite, Status.BAD_VALUES),
         (~(classes > 0).all(), Status.MISSING_CLASS),
         (~is_size(tol, *map(jnp.abs, jax.tree.leaves(start))), Status.BAD_OPTION),

@@ -89,7 +89,9 @@ def search(
         spent = (moves < 0) & (left >= tol)
         return _State(point, direction, length, gain, history, moves, error), jnp.where(spent, jnp.nan, left)
 
-    unknown = Point(theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype), jnp.zeros(2, theta.dtype))
+    unknown = Point(
+        theta, zero + jnp.inf, jnp.zeros_like(theta), jnp.zeros(len(theta), theta.dtype), jnp.zeros(2, theta.dtype)
+    )
     start = _State(unknown, jnp.zeros_like(theta), zero + 1, zero, _lbfgs.empty(memory, theta), jnp.int32(moves), zero)
     end, n_iter, converged = source.iterate(step, start, tol, max_iter, run)
     loss = end.point.loss + lasso.change(objective, 0 * theta, end.point.theta)

@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _moments
+from jaxlin import _linalg
 from jaxlin._glm import likelihood
 from jaxlin._glm.hessian import Factored
 from jaxlin._glm.objective import Objective, Rows, Source, logits
@@ -63,7 +63,7 @@ def is_ruled_out(rows: Rows, objective: Objective, theta: jax.Array) -> jax.Arra
     n, d = rows.X.shape
     stride = max(1, n // (5 * d + 1000))
     term = functools.partial(_excess_curvature, stride)
-    excess, variance = rows.total(term, objective, theta, rows=min(n, 4 * _moments.GRAM_ROWS))
+    excess, variance = rows.total(term, objective, theta, rows=min(n, 4 * _linalg.GRAM_ROWS))
     margin = 100 * jnp.finfo(theta.dtype).eps * jnp.diag(variance)
     free = objective.free.T & objective.free
     matrices = jnp.where(free[None], excess - margin[None], jnp.eye(d + 1, dtype=theta.dtype)[None])

@@ -1,8 +1,9 @@
 """The tuned path: which stages a problem goes through, by its shape.
 
-1. Wide data is first solved in the span of its rows, where it has only n columns.
+1. Small data takes `plain` Newton steps.
 2. Large data descends under the `shared` model of the Hessian, which reads X once for all lanes of a sweep.
-3. Whatever is small, or not yet surely solved, goes through `newton.refine`.
+3. Wide data does the same in the span of its rows, where it has only n columns.
+4. Whatever is not yet surely solved goes through `newton.refine`.
 """
 
 import functools
@@ -11,10 +12,21 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _loop, _moments, _rows
+from jaxlin import _lanes, _loop, _moments
 from jaxlin._glm import hessian, newton, plain, separation, shared
 from jaxlin._glm.newton import Progress, begin
-from jaxlin._glm.objective import Objective, Point, Rows, Source, append, build, evaluate, evaluate_in_place
+from jaxlin._glm.objective import (
+    Model,
+    Objective,
+    Point,
+    Rows,
+    Source,
+    append,
+    build,
+    evaluate,
+    evaluate_in_place,
+    logits,
+)
 from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
@@ -53,22 +65,18 @@ def solve(
         progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
     elif count is None and not wide and small and smooth:
         most = max(1, _LANE_ELEMENTS // (n * d * K))
-        progress = _loop.few_lanes_at_once(plain.solve, most, rows, objective, theta, tol, max_iter, run)
+        progress = _lanes.few_at_once(plain.solve, most, rows, objective, theta, tol, max_iter, run)
     elif count is None and not wide and not small:
-        in_place = d >= max(256, 6 * K)  # With fewer columns, blocks keep the logits in cache.
-        at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
-        tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (not in_place)
-        progress = approach(
-            rows, at, frame, objective, shared.spectrum(rows, objective), theta, tol, max_iter, run & tame
-        )
+        alone, together = functools.partial(_large, True), functools.partial(_large, False)
+        progress = _lanes.alone_or_together(alone, together, rows, frame, objective, theta, tol, max_iter, run)
 
     def finish(progress: Progress) -> Progress:
-        return _loop.lane_by_lane(_finish, progress, rows, objective, progress, tol, max_iter, run, count)
+        return _lanes.in_turn(_finish, progress, rows, objective, progress, tol, max_iter, run, count)
 
     if progress is None:
         return finish(begin(objective, theta))
     if not wide and not small:  # Under the shared model, separated classes look converged too.
-        progress = progress._replace(converged=_loop.lane_by_lane(_overlap, run, rows, objective, progress))
+        progress = progress._replace(converged=_lanes.in_turn(_overlap, run, rows, objective, progress))
     return _loop.otherwise(progress.converged | ~run, progress, lambda: finish(progress))[0]
 
 
@@ -77,20 +85,42 @@ def approach(
     at: Callable[[jax.Array], Point],
     frame: Frame,
     objective: Objective,
-    spectrum: shared.Spectrum | None,
+    model: Model,
     theta: jax.Array,
     tol: jax.Array,
     max_iter: jax.Array,
     run: jax.Array,
 ) -> Progress:
     """Descend under the shared model, for about as long as a few exact Hessians would take."""
-    model = shared.model(objective, spectrum)
     budget = jnp.minimum(max_iter, min(30 + theta.size // 10, 150))
-    found = search(source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run, current=len(theta) == 1)
+    found = search(
+        source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run, current=len(theta) == 1
+    )
     # The few rows of a rare column can saturate unseen, leaving far less curvature than the model assumes.
     doubtful = (frame.erratic & (objective.ridge[0, :-1] < 0.01 * found.curvature.min())).any()
     converged = found.converged & ~doubtful
     return begin(objective, found.theta)._replace(loss=found.loss, n_iter=found.n_iter, converged=converged)
+
+
+def _large(
+    alone: bool,
+    rows: Rows,
+    frame: Frame,
+    objective: Objective,
+    theta: jax.Array,
+    tol: jax.Array,
+    max_iter: jax.Array,
+    run: jax.Array,
+) -> Progress:
+    """`approach` on rows in memory."""
+    K, d = len(theta), rows.X.shape[1]
+    alone &= K == 1
+    in_place = d >= (48 if alone else max(256, 6 * K))  # With fewer columns, blocks keep the logits in cache.
+    at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
+    tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (not in_place)
+    return approach(
+        rows, at, frame, objective, shared.estimate(rows, objective, alone), theta, tol, max_iter, run & tame
+    )
 
 
 def _finish(
@@ -145,9 +175,8 @@ def _in_row_space(
 
     def to_columns(w: jax.Array) -> jax.Array:
         """From weights (K, n) on the scores to coefficients (K, d) on the columns."""
-        dual = jnp.einsum("ke,ne->nk", w * inverse[None], vectors)
-        pulled = _rows.total(lambda share, X, dual: dual.T @ objective.standardized(share, X), *rows[:2], dual)
-        return pulled * relative * relative
+        dual = jnp.where(rows.share[None] != 0, jnp.einsum("ke,ne->kn", w * inverse[None], vectors), 0)
+        return (dual @ rows.X - jnp.outer(dual.sum(1), objective.centre)) / size * relative
 
     unit = jnp.where(kept, jnp.sqrt(rows.share @ scores.X**2), 1)
     frame = Frame(jnp.zeros_like(unit), unit, kept, jnp.zeros_like(kept), run)
@@ -155,16 +184,19 @@ def _in_row_space(
     reduced = reduced._replace(active=append(reduced.active[:, :-1], objective.active[:, -1:]))
     start = append(jnp.zeros((len(theta), len(values)), theta.dtype), theta[:, -1:])
     at = functools.partial(evaluate_in_place, scores, reduced)
-    found = approach(scores, at, frame, reduced, None, start, tol, max_iter, run & complete & (l2 > 0))
+    found = approach(
+        scores, at, frame, reduced, shared.diagonal(reduced), start, tol, max_iter, run & complete & (l2 > 0)
+    )
     w, b = reduced.from_theta(found.theta)
 
     def invert(point: Point, grad: jax.Array) -> jax.Array:
-        on_rows = _rows.project(rows.X, objective.centre, grad[:, :-1] * relative * relative / objective.unit[None])
-        on_scores = _rows.present(rows.share, on_rows).T @ vectors * inverse[None]
+        slope = grad[:, :-1] * relative / size
+        on_rows = logits(append(slope, -(slope @ objective.centre)[:, None]), rows.X)
+        on_scores = jnp.where(rows.share[None] != 0, on_rows, 0) @ vectors * inverse[None]
         curvature = point.curvature[:, None]
         return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
 
-    # The products of the rows were rounded, so the answer is checked, and polished, on X itself.
+    # The products of the rows were rounded, and X was read uncentred, so the answer is checked on centred rows.
     mapped, at = objective.project(append(to_columns(w), b[:, None])), functools.partial(evaluate, rows, objective)
     budget = jnp.minimum(max_iter - found.n_iter, 6)
     final = search(rows, objective, at, invert, mapped, memory=1, tol=tol, max_iter=budget, run=found.converged)

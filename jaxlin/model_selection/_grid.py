@@ -95,7 +95,7 @@ def fit_at(
         **{f"{name}__{option}": v for (name, option, is_count), v in values.items() if not is_count}
     )
     counts = {name: value for (name, _, is_count), value in values.items() if is_count}
-    return model, *model._fit(X, y, weights, fitted, counts)
+    return model, *model.resume(X, y, weights, fitted, counts)
 
 
 def run(
@@ -196,7 +196,7 @@ def _prepare(model: Pipeline, study: Study, split: jax.Array, *, shared: int) ->
     test = *jax.tree.map(lambda a: a.at[rows].get(mode="clip"), (X, y)), scored, scored.sum()
     fitted: dict[str, Any] = {}
     if shared:
-        params, info = Pipeline(dict(list(model.steps.items())[:shared]))._fit(X, y, train, {}, {})
+        params, info = Pipeline(dict(list(model.steps.items())[:shared])).resume(X, y, train, {}, {})
         fitted = {name: (params[name], info) for name in params}
     return train, test, fitted
 
@@ -224,8 +224,8 @@ def _batch(
     def lane(index: jax.Array) -> tuple[jax.Array, Info, jax.Array | None]:
         chosen, params, info = fit_at(model, pick(0, job[0]) | pick(1, index), X, y, train, fitted)
         score = scorer.score(chosen, params, X_test, y_test, scored)
-        status = _status.first_failure((~info.ok, info.status), (jnp.isnan(score) & (mass != 0), Status.NO_SCORE))
-        kept = chosen._apply(output_method(chosen), params, X_test) if keep else None
+        status = _status.first_failure(info.status, (jnp.isnan(score) & (mass != 0), Status.NO_SCORE))
+        kept = chosen.apply(output_method(chosen), params, X_test) if keep else None
         return _status.poison(score, info.ok), info._replace(ok=status == Status.OK, status=status), kept
 
     return jax.vmap(lane)(job[1])

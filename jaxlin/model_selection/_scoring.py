@@ -30,8 +30,8 @@ class Scorer(NamedTuple):
     def score(self, model: Pipeline, params: Any, X: jax.Array, y: Any, weights: jax.Array) -> jax.Array:
         """The score of fitted params on held-out rows. Without a metric, it is the last step's `loss`."""
         if self.metric is None:
-            return model._apply("loss", params, X, *((y,) if model.last.supervised else ()), sample_weight=weights)
-        return self.metric(y, model._apply(self.method, params, X), sample_weight=weights)
+            return model.apply("loss", params, X, *((y,) if model.last.supervised else ()), sample_weight=weights)
+        return self.metric(y, model.apply(self.method, params, X), sample_weight=weights)
 
 
 _FROM_LOGITS = functools.partial(metrics.log_loss, logits=True)

@@ -13,7 +13,7 @@ from jaxlin._compile import compiled, precise
 from jaxlin._errors import InputError
 from jaxlin._glm import calls, newton, programs, shared, solve
 from jaxlin._glm.objective import Rows, build, evaluate
-from jaxlin._glm.problem import is_size
+from jaxlin._glm.problem import balancing, is_size
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Params
 from jaxlin.streaming import _reducers
@@ -118,13 +118,8 @@ def _fit(
     found, classes, rare = _survey(batches, n_classes)
     d, dtype, K = len(found.mean), found.dtype, 1 if model == "logistic" else len(classes)
     balanced, given = calls.class_weights(class_weight, len(classes), dtype)
-    factors = (
-        found.weight / len(classes) / np.where(classes > 0, classes, 1)
-        if balanced
-        else np.ones_like(classes)
-        if given is None
-        else np.asarray(given)
-    )
+    given = balancing(jnp.asarray(classes / found.weight)) if balanced else given
+    factors = np.ones_like(classes) if given is None else np.asarray(given, float)
     count = float(classes @ factors)
     l2, max_iter = _inputs.number(l2, "l2", dtype, each=d), _inputs.limit(max_iter)
     tol = _inputs.number(solve.default_tol((found.n_rows, d), K, dtype) if tol is None else tol, "tol", dtype)
@@ -152,7 +147,7 @@ def _fit(
         functools.partial(evaluate, stream, objective),
         frame,
         objective,
-        spectrum,
+        shared.spectral(objective, spectrum),
         programs.initial(objective, shares, start, K),
         tol,
         max_iter,

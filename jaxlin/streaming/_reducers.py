@@ -173,7 +173,9 @@ def _fit_pca(moments: Moments, n: jax.Array, eps: jax.Array, variance: Any, ddof
 
     found = _axes.from_moments(moments, unit, covariance_in, _noise(moments.frame, eps) / unit, k, yes)
     axes, count = _pca._select(found.axes, variance)
-    return *_pca._conclude(found._replace(axes=axes), moments, n, yes, variance, ddof), count if variance is not None else k
+    return *_pca._conclude(
+        found._replace(axes=axes), moments, n, yes, variance, ddof
+    ), count if variance is not None else k
 
 
 @compiled

@@ -1,0 +1,104 @@
+"""Small pieces of linear algebra, with the rules for rank and sign that every model follows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin import _loop
+from jaxlin._compile import precise
+from jaxlin._status import poison
+
+GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
+SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
+
+
+def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
+    """ZᵀZ, or ZZᵀ if the sums run along `axis` 1.
+
+    XLA has no symmetric product, so a large one is split and only its upper blocks are computed.
+    """
+
+    def product(left: jax.Array, right: jax.Array) -> jax.Array:
+        return jnp.tensordot(left, right, (axis, axis))
+
+    size = Z.shape[1 - axis]
+    if size < SPLIT_FROM:
+        return product(Z, Z)
+    left, right = jnp.split(Z, [size // 2], 1 - axis)
+    corner = product(left, right)
+    return jnp.block([[gram(left, axis), corner], [corner.T, gram(right, axis)]])
+
+
+def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
+    """The rank rule: whether the data's `deviation` along each direction (..., d) is only rounding.
+
+    `noise` (d,) is each column's own rounding error, so the rule does not depend on the columns' units.
+    """
+    return deviation <= 3 * length(directions * noise.reshape(*[1] * (directions.ndim - 1), -1))
+
+
+def length(vectors: jax.Array) -> jax.Array:
+    """The Euclidean norm along the last axis, whose squares neither overflow nor underflow."""
+    top = jax.lax.stop_gradient(jnp.abs(vectors).max(-1, keepdims=True))
+    squares = ((vectors / jnp.where(top > 0, top, 1)) ** 2).sum(-1)
+    return top[..., 0] * jnp.sqrt(jnp.where(squares > 0, squares, 1))
+
+
+def signs(vectors: jax.Array) -> jax.Array:
+    """The sign rule: the factor (..., 1) that makes each vector's largest entry positive.
+
+    Near ties go to the lowest index, so that rounding cannot flip a component.
+    """
+    size = jnp.abs(vectors)
+    leader = (size >= 0.999 * size.max(-1, keepdims=True)).argmax(-1, keepdims=True)
+    return jnp.where(jnp.take_along_axis(vectors, leader, -1) < 0, -1, 1).astype(vectors.dtype)
+
+
+def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Eigenvalues in falling order, and eigenvectors as rows. What is not finite counts as zero."""
+    vectors, values = jax.lax.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0), symmetrize_input=False)
+    return values[::-1], vectors.T[::-1]
+
+
+def orthonormal(rows: jax.Array) -> jax.Array:
+    """Cholesky's QR, which is all products. Twice is enough, and NaN means that the rows were dependent."""
+    products = rows @ rows.T
+    lower = jax.lax.linalg.cholesky(products)
+    return (
+        jax.lax.linalg.triangular_solve(lower, jnp.eye(len(rows), dtype=rows.dtype), left_side=True, lower=True) @ rows
+    )
+
+
+@jax.custom_jvp
+def polar(matrix: jax.Array) -> jax.Array:
+    """The nearest orthogonal matrix, or NaN if it is singular.
+
+    Newton and Schulz's iteration is all products. An SVD would wake LAPACK's threads, which then spin against XLA's.
+    """
+    eye = jnp.eye(len(matrix), dtype=matrix.dtype)
+
+    def step(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+        products = jnp.einsum("ik,jk->ij", matrix, matrix)
+        bound = jnp.abs(products).sum(1).max() / 2  # Squared singular values have to stay well below 3.
+        shrink = jax.lax.rsqrt(jnp.where((bound > 1) | (bound < 0.5), bound, 1))
+        return (1.5 * eye - products * (shrink**2 / 2)) * shrink @ matrix, jnp.abs(products - eye).max()
+
+    nearest, _, converged = _loop.iterate(step, matrix, jnp.finfo(matrix.dtype).eps ** 0.5 / 2, 100)
+    return poison(nearest, converged)
+
+
+@polar.defjvp
+@precise
+def _polar_jvp(primals: Any, tangents: Any) -> Any:
+    left, values, right = jnp.linalg.svd(primals[0])
+    inner = left.T @ tangents[0] @ right.T
+    return left @ right, left @ ((inner - inner.T) / (values[:, None] + values[None])) @ right
+
+
+def normal(key: jax.Array | None, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Gaussian numbers. Without a key they are constants, which spares compiling a generator."""
+    if key is None:
+        return jnp.asarray(np.random.default_rng(0).standard_normal(shape), dtype)
+    return jax.random.normal(key, shape, jnp.float32).astype(dtype)
