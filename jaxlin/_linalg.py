@@ -80,12 +80,12 @@ def polar(matrix: jax.Array) -> jax.Array:
     eye = jnp.eye(len(matrix), dtype=matrix.dtype)
 
     def step(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-        products = jnp.einsum("ik,jk->ij", matrix, matrix)
-        bound = jnp.abs(products).sum(1).max() / 2  # Squared singular values have to stay well below 3.
-        shrink = jax.lax.rsqrt(jnp.where((bound > 1) | (bound < 0.5), bound, 1))
-        return (1.5 * eye - products * (shrink**2 / 2)) * shrink @ matrix, jnp.abs(products - eye).max()
+        excess = gram(matrix, axis=1) - eye
+        return matrix - excess @ matrix / 2, jnp.abs(excess).sum(1).max()
 
-    nearest, _, converged = _loop.iterate(step, matrix, jnp.finfo(matrix.dtype).eps ** 0.5 / 2, 100)
+    bound = jnp.abs(gram(matrix, axis=1)).sum(1).max()  # on the squared singular values, which must be below 3
+    start = matrix * jnp.where((bound > 0.5) & (bound < 2), 1, jax.lax.rsqrt(bound / 2))
+    nearest, _, converged = _loop.iterate(step, start, jnp.finfo(matrix.dtype).eps ** 0.5, 100)
     return poison(nearest, converged)
 
 

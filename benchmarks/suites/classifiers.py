@@ -9,8 +9,8 @@ from jaxlin import logistic, softmax
 SHAPES = [(569, 30, 2), (200_000, 100, 2), (20_000, 1000, 2), (500, 20_000, 2), (50_000, 100, 10), (20_000, 512, 20)]
 
 
-def cases(dtype):
-    for n, d, n_classes in SHAPES:
+def cases(dtype, shapes=SHAPES):
+    for n, d, n_classes in shapes:
         name, model = ("logistic", logistic) if n_classes == 2 else ("softmax", softmax)
         for correlated in (False, True):
             X, y = labelled(n, d, n_classes, dtype, correlated)

@@ -38,6 +38,17 @@ def fits(X, y):
     yield "logistic from a data frame", partial(fit, frame, y), peers
     yield "logistic under jit", partial(jax.jit(fit), *jax.device_put((X, y))), peers
     yield ("PCA from a data frame", partial(pca.fit, frame, n_components=5), against(decomposition.PCA(5).fit, frame))
+    yield (
+        "PCA under jit",
+        partial(jax.jit(partial(pca.fit, n_components=5)), jax.device_put(X)),
+        against(decomposition.PCA(5).fit, X),
+    )
+    tables = X.reshape(10, -1, X.shape[1])
+    yield (
+        "PCA of ten parts by vmap",
+        partial(jax.jit(jax.vmap(partial(pca.fit, n_components=5))), jax.device_put(tables)),
+        lambda _: {"sklearn": lambda: [decomposition.PCA(5).fit(table) for table in tables]},
+    )
     yield "standardize", partial(standardize.fit, X), against(preprocessing.StandardScaler().fit, X)
 
 
@@ -89,6 +100,7 @@ def applications(X, y):
         ),
     ]:
         yield name, partial(ours, params[0], X), against(theirs, X)
+        yield f"{name} on device arrays", partial(ours, params[0], jax.device_put(X)), against(theirs, X)
     optimizer, params, w = optax.sgd(0.1), logistic.init(X), np.zeros(X.shape[1], X.dtype)
     on_device, targets = jax.device_put((X, y.astype(X.dtype))), y.astype(X.dtype)
 

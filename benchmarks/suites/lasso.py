@@ -11,8 +11,8 @@ from benchmarks.harness import Case, calibrate, describe
 from jaxlin import logistic
 
 
-def cases(dtype):
-    for shape in [(569, 30), (20_000, 200), (200, 5000)]:
+def cases(dtype, shapes=((569, 30), (20_000, 200), (200, 5000))):
+    for shape in shapes:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated, informative=15)
             grid = np.asarray(logistic.l1_grid(X, y))

@@ -13,16 +13,28 @@ from jaxlin import ica, pca, pls
 
 
 def cases(dtype):
-    for shape in [(569, 30), (200_000, 100), (20_000, 1000), (2000, 20_000)]:
+    yield from pca_cases(dtype, [(569, 30), (200_000, 100), (20_000, 1000), (2000, 20_000)])
+    yield from ica_cases(dtype, [(2500, 8), (200_000, 32), (30_000, 64)])
+    yield from pls_cases(dtype, [(60, 401), (10_000, 500), (500, 5000), (100_000, 200)])
+
+
+def pca_cases(dtype, shapes):
+    for shape in shapes:
         for correlated in (False, True):
             X = features(*shape, dtype, correlated)
             yield Case("PCA", describe(shape, correlated), partial(pca.fit, X, n_components=10), partial(pca_peers, X))
-    for n, d in [(2500, 8), (200_000, 32), (30_000, 64)]:
+
+
+def ica_cases(dtype, shapes):
+    for n, d in shapes:
         rng = np.random.default_rng(0)
         mixing = rng.standard_normal((d, d))
         X = (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(dtype)
         yield Case("ICA", f"{n}×{d}", partial(ica.fit, X), partial(ica_peers, X, mixing))
-    for shape in [(60, 401), (10_000, 500), (500, 5000), (100_000, 200)]:
+
+
+def pls_cases(dtype, shapes):
+    for shape in shapes:
         for correlated in (False, True):
             X, y = regression(*shape, dtype, correlated)
             yield Case(

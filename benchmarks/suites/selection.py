@@ -17,10 +17,24 @@ from benchmarks.harness import Case, calibrate, describe, regression
 from jaxlin import logistic, model_selection, pca, pipeline, pls, standardize
 
 SOLVERS = ["newton-cholesky", "lbfgs", "newton-cg"]
+PLS_FOLDS = [
+    (60, 401, 10),
+    (60, 401, 60),
+    (10_000, 500, 10),
+    (100_000, 200, 10),
+    (500, 2000, 10),
+    (10_000, 100, 10_000),
+]
 
 
 def cases(dtype):
-    for shape in [(569, 30), (50_000, 100), (300, 3000)]:
+    yield from path_cases(dtype, [(569, 30), (50_000, 100), (300, 3000)])
+    yield from pls_cases(dtype, PLS_FOLDS)
+    yield from search_cases(dtype, [(569, 30), (20_000, 100), (250, 750)])
+
+
+def path_cases(dtype, shapes):
+    for shape in shapes:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated)
             arguments = {"folds": model_selection.stratified_kfold(y, 5), "grid": {"l2": np.logspace(3, -2, 32)}}
@@ -28,22 +42,21 @@ def cases(dtype):
             yield Case(
                 "5 folds × 32 values of l2", describe(shape, correlated), ours, partial(path_peers, X, y, **arguments)
             )
-    for *shape, count in [
-        (60, 401, 10),
-        (60, 401, 60),
-        (10_000, 500, 10),
-        (100_000, 200, 10),
-        (500, 2000, 10),
-        (10_000, 100, 10_000),
-    ]:
+
+
+def pls_cases(dtype, shapes):
+    for *shape, count in shapes:
         X, y = regression(*shape, dtype, True)
         folds = np.arange(len(y)) % count
         ours = partial(pls.cross_val_predict, X, y, n_components=10, folds=folds)
         yield Case(
             "PLS cross-validation", f"{describe(shape, True)}, {count} folds", ours, partial(pls_peers, X, y, folds)
         )
+
+
+def search_cases(dtype, shapes):
     model = pipeline.chain(standardize, pca, logistic)
-    for shape in [(569, 30), (20_000, 100), (250, 750)]:
+    for shape in shapes:
         X, y = labelled(*shape, 2, dtype, True)
         arguments = {
             "folds": model_selection.stratified_kfold(y, 5),

@@ -12,8 +12,8 @@ from jaxlin import logistic
 GRID = np.logspace(3, -2, 32)
 
 
-def cases(dtype):
-    for shape in [(569, 30), (200_000, 100), (20_000, 1000), (500, 20_000)]:
+def cases(dtype, shapes=((569, 30), (200_000, 100), (20_000, 1000), (500, 20_000))):
+    for shape in shapes:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated)
             yield Case("32 values of l2", describe(shape, correlated), partial(sweep, X, y), partial(peers, X, y))

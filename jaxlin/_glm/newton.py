@@ -9,9 +9,17 @@ from jaxlin._glm import firth, hessian, lasso, separation
 from jaxlin._glm.objective import Objective, Point, Source, evaluate
 from jaxlin._glm.search import search
 
-STILL = 0.5  # While no logit moves further than this, the Hessian holds and the optimum is finite.
+STILL = 0.2  # While no logit moves further than this, the Hessian holds and the optimum is finite.
 _FAR = 10.0  # After a move this long, the Hessian says little.
 _PATIENCE = 8  # Rounds that may move logits without lowering the loss before precision counts as spent.
+
+
+class Limits(NamedTuple):
+    """When a solve stops, and whether it starts."""
+
+    tol: jax.Array
+    max_iter: jax.Array
+    run: jax.Array  #: false for bad input, so that its lane holds up no other
 
 
 class Progress(NamedTuple):
@@ -39,15 +47,10 @@ class _Round(NamedTuple):
 
 
 def refine(
-    source: Source,
-    objective: Objective,
-    progress: Progress,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
-    count: jax.Array | None = None,
+    source: Source, objective: Objective, progress: Progress, limits: Limits, count: jax.Array | None = None
 ) -> Progress:
     """Continue until the fit converges or proves separated. A `count` of rows adds Firth's penalty."""
+    tol, max_iter, run = limits
     usual, least = hessian.dampings(source, progress.theta)
     steps = min(max(min(progress.theta.size, source.n_rows) // 12, 3), 40)  # about the cost of one Hessian
     free = objective.free & objective.free[:, :-1].any() & (count is None)

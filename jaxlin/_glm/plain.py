@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxlin import _linalg, _loop
 from jaxlin._glm import hessian, likelihood
-from jaxlin._glm.newton import STILL, Progress, begin
+from jaxlin._glm.newton import STILL, Limits, Progress, begin
 from jaxlin._glm.objective import Objective, Rows, blur
 
 _MOST_STEPS = 25
@@ -28,9 +28,7 @@ class _Iterate(NamedTuple):
     lower: jax.Array  #: the Cholesky factor of the Hessian
 
 
-def solve(
-    rows: Rows, objective: Objective, theta: jax.Array, tol: jax.Array, max_iter: jax.Array, run: jax.Array
-) -> Progress:
+def solve(rows: Rows, objective: Objective, theta: jax.Array, limits: Limits) -> Progress:
     """The optimum of a smooth objective, or else no progress from `theta`."""
     (share, X, y), (K, p), zero = rows, theta.shape, jnp.zeros((), theta.dtype)
     design = jax.lax.optimization_barrier(objective.design(share, X).T).T  # Products are quicker by columns.
@@ -60,7 +58,9 @@ def solve(
         return state, jnp.where(better, jnp.sqrt(gain / loss) - blur(theta), jnp.inf)
 
     start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, identity)
-    end, n_iter, converged = _loop.iterate(step, start, tol, jnp.minimum(max_iter, _MOST_STEPS), run)
+    end, n_iter, converged = _loop.iterate(
+        step, start, limits.tol, jnp.minimum(limits.max_iter, _MOST_STEPS), limits.run
+    )
     # Random vectors of the size of the rounding errors measure those against the curvature.
     rounding = jnp.broadcast_to(100 * jnp.finfo(zero.dtype).eps + hessian.noise(objective), (K, p)).ravel()
     probes = _linalg.normal(None, (K * p, 4), zero.dtype) * (jnp.sqrt((end.lower**2).sum(1) * rounding))[:, None]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxlin import _loop, _moments, _rows, _status
 from jaxlin._compile import compiled
 from jaxlin._glm import firth, implicit, likelihood, solve
-from jaxlin._glm.newton import Progress
+from jaxlin._glm.newton import Limits, Progress
 from jaxlin._glm.objective import Objective, Rows, append, build, evaluate
 from jaxlin._glm.problem import Arrays, Problem, is_size, pose
 from jaxlin._haste import compiled_fit
@@ -53,7 +53,7 @@ def fit(
         objective = build(frame, problem.l2, problem.l1, form.fit_intercept)
         rows, count = Rows(problem.share, problem.X, problem.y), problem.n if form.firth else None
         theta = initial(objective, classes, start, form.K)
-        progress = solve.solve(rows, frame, objective, theta, tol, max_iter, run, l2=problem.l2, count=count)
+        progress = solve.solve(rows, frame, objective, theta, Limits(tol, max_iter, run), l2=problem.l2, count=count)
         return conclude(objective, progress)
 
     return _fit_by(tuned, arrays, start, tol, form, allow_unconverged)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from jaxlin import _lanes, _loop, _moments
 from jaxlin._glm import hessian, newton, plain, separation, shared
-from jaxlin._glm.newton import Progress, begin
+from jaxlin._glm.newton import Limits, Progress, begin
 from jaxlin._glm.objective import (
     Model,
     Objective,
@@ -50,9 +50,7 @@ def solve(
     frame: Frame,
     objective: Objective,
     theta: jax.Array,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
+    limits: Limits,
     *,
     l2: jax.Array,
     count: jax.Array | None,
@@ -62,22 +60,22 @@ def solve(
     wide, small, smooth = hessian.is_wide(n, d), is_small((n, d), K), objective.lasso is None
     progress = None
     if count is None and wide and smooth and l2.ndim == 0:
-        progress = _in_row_space(rows, objective, theta, l2, tol, max_iter, run)
+        progress = _in_row_space(rows, objective, theta, l2, limits)
     elif count is None and not wide and small and smooth:
         most = max(1, _LANE_ELEMENTS // (n * d * K))
-        progress = _lanes.few_at_once(plain.solve, most, rows, objective, theta, tol, max_iter, run)
+        progress = _lanes.few_at_once(plain.solve, most, rows, objective, theta, limits)
     elif count is None and not wide and not small:
         alone, together = functools.partial(_large, True), functools.partial(_large, False)
-        progress = _lanes.alone_or_together(alone, together, rows, frame, objective, theta, tol, max_iter, run)
+        progress = _lanes.alone_or_together(alone, together, rows, frame, objective, theta, limits)
 
     def finish(progress: Progress) -> Progress:
-        return _lanes.in_turn(_finish, progress, rows, objective, progress, tol, max_iter, run, count)
+        return _lanes.in_turn(_finish, progress, rows, objective, progress, limits, count)
 
     if progress is None:
         return finish(begin(objective, theta))
     if not wide and not small:  # Under the shared model, separated classes look converged too.
-        progress = progress._replace(converged=_lanes.in_turn(_overlap, run, rows, objective, progress))
-    return _loop.otherwise(progress.converged | ~run, progress, lambda: finish(progress))[0]
+        progress = progress._replace(converged=_lanes.in_turn(_overlap, limits.run, rows, objective, progress))
+    return _loop.otherwise(progress.converged | ~limits.run, progress, lambda: finish(progress))[0]
 
 
 def approach(
@@ -87,11 +85,10 @@ def approach(
     objective: Objective,
     model: Model,
     theta: jax.Array,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
+    limits: Limits,
 ) -> Progress:
     """Descend under the shared model, for about as long as a few exact Hessians would take."""
+    tol, max_iter, run = limits
     budget = jnp.minimum(max_iter, min(30 + theta.size // 10, 150))
     found = search(
         source, objective, at, model, theta, memory=8, tol=tol, max_iter=budget, run=run, current=len(theta) == 1
@@ -102,36 +99,19 @@ def approach(
     return begin(objective, found.theta)._replace(loss=found.loss, n_iter=found.n_iter, converged=converged)
 
 
-def _large(
-    alone: bool,
-    rows: Rows,
-    frame: Frame,
-    objective: Objective,
-    theta: jax.Array,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
-) -> Progress:
+def _large(alone: bool, rows: Rows, frame: Frame, objective: Objective, theta: jax.Array, limits: Limits) -> Progress:
     """`approach` on rows in memory."""
     K, d = len(theta), rows.X.shape[1]
     alone &= K == 1
     in_place = d >= (48 if alone else max(256, 6 * K))  # With fewer columns, blocks keep the logits in cache.
     at = functools.partial(evaluate_in_place if in_place else evaluate, rows, objective)
     tame = (jnp.where(frame.varies, jnp.abs(objective.centre), 0) < 300 * objective.unit).all() | (not in_place)
-    return approach(
-        rows, at, frame, objective, shared.estimate(rows, objective, alone), theta, tol, max_iter, run & tame
-    )
+    model = shared.estimate(rows, objective, alone)
+    return approach(rows, at, frame, objective, model, theta, limits._replace(run=limits.run & tame))
 
 
 def _finish(
-    previous: Progress,
-    rows: Rows,
-    objective: Objective,
-    progress: Progress,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
-    count: jax.Array | None,
+    previous: Progress, rows: Rows, objective: Objective, progress: Progress, limits: Limits, count: jax.Array | None
 ) -> Progress:
     if objective.lasso is not None:  # A path's last solution has nearly the right columns in use already.
         theta = jnp.where(objective.active, objective.recentre(previous.theta, previous.centre), 0)
@@ -139,9 +119,7 @@ def _finish(
             theta=jnp.where(previous.converged & (progress.n_iter == 0), theta, progress.theta)
         )
     return jax.lax.cond(
-        progress.converged,
-        lambda: progress,
-        lambda: newton.refine(rows, objective, progress, tol, max_iter, run, count),
+        progress.converged, lambda: progress, lambda: newton.refine(rows, objective, progress, limits, count)
     )
 
 
@@ -154,16 +132,9 @@ def _overlap(_: jax.Array, rows: Rows, objective: Objective, progress: Progress)
     )
 
 
-def _in_row_space(
-    rows: Rows,
-    objective: Objective,
-    theta: jax.Array,
-    l2: jax.Array,
-    tol: jax.Array,
-    max_iter: jax.Array,
-    run: jax.Array,
-) -> Progress:
+def _in_row_space(rows: Rows, objective: Objective, theta: jax.Array, l2: jax.Array, limits: Limits) -> Progress:
     """Solve on the rows' principal scores: an equal penalty on all columns keeps w in the rows' span."""
+    tol, max_iter, run = limits
     size, eps = objective.unit.max(), jnp.finfo(theta.dtype).eps
     relative, ridge = (objective.unit / size)[None], l2 / size / size
     kernel = _moments.row_gram(rows.share, rows.X, objective.centre, size)
@@ -185,7 +156,7 @@ def _in_row_space(
     start = append(jnp.zeros((len(theta), len(values)), theta.dtype), theta[:, -1:])
     at = functools.partial(evaluate_in_place, scores, reduced)
     found = approach(
-        scores, at, frame, reduced, shared.diagonal(reduced), start, tol, max_iter, run & complete & (l2 > 0)
+        scores, at, frame, reduced, shared.diagonal(reduced), start, limits._replace(run=run & complete & (l2 > 0))
     )
     w, b = reduced.from_theta(found.theta)
 

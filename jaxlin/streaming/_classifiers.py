@@ -136,28 +136,17 @@ def _fit(
     if status != Status.OK:
         raise InputError(_status.explain(status))
 
-    stream, run = _Stream(batches, (factors / count).astype(dtype)), jnp.asarray(True)
+    stream, limits = _Stream(batches, (factors / count).astype(dtype)), newton.Limits(tol, max_iter, jnp.asarray(True))
     objective = build(frame, l2 / count, None, _inputs.flag(fit_intercept, "fit_intercept"))
     offset = (frame.centre - objective.centre) / objective.unit
     spectrum = shared.decompose(
         correlation * functools.reduce(jnp.outer, [frame.unit / objective.unit] * 2) + jnp.outer(offset, offset)
     )
-    solved = solve.approach(
-        stream,
-        functools.partial(evaluate, stream, objective),
-        frame,
-        objective,
-        shared.spectral(objective, spectrum),
-        programs.initial(objective, shares, start, K),
-        tol,
-        max_iter,
-        run,
-    )
+    at, theta = functools.partial(evaluate, stream, objective), programs.initial(objective, shares, start, K)
+    solved = solve.approach(stream, at, frame, objective, shared.spectral(objective, spectrum), theta, limits)
     # Without a penalty, only the exact Hessian can rule separation out.
     solved = solved._replace(converged=solved.converged & ~objective.free[:, :-1].any())
-    (w, b, loss), n_iter, status = programs.conclude(
-        objective, newton.refine(stream, objective, solved, tol, max_iter, run)
-    )
+    (w, b, loss), n_iter, status = programs.conclude(objective, newton.refine(stream, objective, solved, limits))
     lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
     params, info = _status.finish(programs.to_params(w, b), status, n_iter, loss, lenient)
     _status.report(info, {}, None, lenient)
