@@ -16,7 +16,7 @@ from sklearn.cross_decomposition import PLSRegression
 import jaxlin
 from jaxlin import ica, logistic, pca, pls, softmax
 
-SHAPES = [(25, 3), (150, 10), (40, 150), (4000, 45)]
+SHAPES = [(25, 3), (150, 10), (40, 150), (4000, 45), (1500, 50)]
 SEEDS = range(40)
 
 
