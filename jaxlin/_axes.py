@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _haste, _implicit, _linalg, _loop, _moments, _rows
+from jaxlin import _implicit, _linalg, _loop, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
 
@@ -67,7 +67,12 @@ def principal(rows: Centred, k: int, run: jax.Array) -> Found:
 
     def tall() -> Found:
         found = rows.moments if rows.moments.scatter.ndim == 2 else _moments.moments(rows.share, rows.X, full=True)
-        return from_moments(found, rows.unit, rows.covariance_in, noise, k, run)
+        matrix = covariance_of(found, rows.unit)
+        refined = functools.partial(resolve, matrix, None, rows.covariance_in, noise, k, run)
+        if 2 * k > d:  # Most data needs refining for its last components, and only for those.
+            return refined()
+        values, vectors, converged = _linalg.leading(matrix, k)
+        return checked(_unrefined(values, vectors, converged, noise), refined)
 
     def wide() -> Found:
         order = jnp.argsort(-jnp.where(rows.moments.frame.varies, rows.moments.frame.unit, 0) / rows.unit)
@@ -85,12 +90,10 @@ def principal(rows: Centred, k: int, run: jax.Array) -> Found:
     return checked(_subspace_iteration(rows, k, noise, run), direct) if _is_few(n, d, k) else direct()
 
 
-def from_moments(
-    moments: Moments, unit: jax.Array, covariance_in: Callable, noise: jax.Array, k: int, run: jax.Array
-) -> Found:
-    """`resolve`, starting from the covariance of the columns divided by `unit`."""
+def covariance_of(moments: Moments, unit: jax.Array) -> jax.Array:
+    """The covariance (d, d) of the columns divided by `unit`."""
     relative = jnp.where(moments.frame.varies, moments.frame.unit / unit, 0)
-    return resolve(moments.scatter * jnp.outer(relative, relative), None, covariance_in, noise, k, run)
+    return moments.scatter * jnp.outer(relative, relative)
 
 
 def resolve(
@@ -129,9 +132,6 @@ def resolve(
     values, vectors = _linalg.eigh(covariance)
     vectors = vectors if basis is None else vectors @ basis
     deviations, settled = jnp.sqrt(jnp.maximum(values, 0)), values > floor * values[0]
-    if _haste.is_hasty() and 2 * k <= len(covariance):  # Most data needs refining only for its last components.
-        axes = Axes(vectors[:k], deviations[:k])
-        return Found(axes, jnp.int32(1), (settled[:k] & ~_linalg.is_null(axes.deviations, axes.vectors, noise)).all())
     start = vectors, deviations, settled, deviations[0] * floor**0.5
     (vectors, deviations, settled, _), n_iter, _ = _loop.iterate(refine, start, 1, 100, run & unsettled(*start[:3]))
     deviations = jnp.where(settled & ~_linalg.is_null(deviations, vectors, noise), deviations, 0)
@@ -185,12 +185,8 @@ def _floor(dtype: Any) -> float:
     return 5e-4 if dtype == jnp.float32 else 1e-7
 
 
-def _block_size(k: int) -> int:
-    return -(-(k + 14) // 8) * 8
-
-
 def _is_few(n: int, d: int, k: int) -> bool:
-    return min(n, d) >= 16 * _block_size(k)
+    return min(n, d) >= 16 * _linalg.block_size(k)
 
 
 def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> Found:
@@ -199,17 +195,25 @@ def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> Found:
     products = _moments.row_gram(rows.share, rows.X, rows.moments.frame.centre, rows.unit.max())
     products -= (products @ rows.share)[:, None]
     products -= (rows.share @ products)[None]
-    values, scores = _linalg.eigh(products * jnp.outer(root, root))
-    deviations = jnp.sqrt(values[:k])
-    vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores[:k].T)
-    vectors /= deviations[:, None]
-    good = (values[k - 1] > _floor(values.dtype) * values[0]) & ~_linalg.is_null(deviations, vectors, noise).any()
-    return Found(Axes(vectors, deviations), jnp.int32(1), good)
+    products *= jnp.outer(root, root)
+    values, scores, converged = _linalg.leading(products, k)
+    (values, scores), converged = _loop.otherwise(
+        converged, (values, scores), lambda: tuple(part[:k] for part in _linalg.eigh(products))
+    )
+    vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores.T)
+    return _unrefined(values, vectors / jnp.sqrt(values)[:, None], converged, noise)
+
+
+def _unrefined(values: jax.Array, vectors: jax.Array, converged: jax.Array, noise: jax.Array) -> Found:
+    """The eigenpairs of a matrix of products, which are final if they all stand above its rounding errors."""
+    axes = Axes(vectors, jnp.sqrt(values))
+    clear = (values[-1] > _floor(values.dtype) * values[0]) & ~_linalg.is_null(axes.deviations, vectors, noise).any()
+    return Found(axes, jnp.int32(1), converged & clear)
 
 
 def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array) -> Found:
     """Iterate to a tolerance, giving up as soon as a direct method promises to be quicker."""
-    (n, d), dtype, size, mean = rows.X.shape, rows.X.dtype, _block_size(k), rows.moments.mean
+    (n, d), dtype, size, mean = rows.X.shape, rows.X.dtype, _linalg.block_size(k), rows.moments.mean
     tol, budget = (2e-4 if dtype == jnp.float32 else 1e-7), 4 + min(n, d) // (3 * size)
 
     def step(state: Any) -> tuple[Any, jax.Array]:

@@ -126,11 +126,10 @@ def extract(
 
     def step(state: tuple[Components, jax.Array], index: jax.Array) -> tuple[Any, Components]:
         done, cross = state if given is None else jax.lax.stop_gradient(state)
-        w = _strongest(cross) if given is None else given[index]
-        w = _unit(w)
+        w = _unit(_strongest(cross) if given is None else given[index])
         w -= (done.weights @ w) @ done.weights
-        new = jax.lax.stop_gradient(w @ w) > 1e-4
-        w = _unit(w)
+        new = (square := w @ w) > 1e-4
+        w /= jnp.sqrt(jnp.where(new, square, 1))
         w -= (done.weights @ w) @ done.weights
         r = w - (done.loadings @ w) @ done.rotations
 
@@ -152,12 +151,14 @@ def extract(
         )
         done = jax.tree.map(lambda rows, row: rows.at[index].set(row), done, found)
         cross -= jnp.outer(found.y_loadings, image[0])
-        cross -= (cross @ done.weights.T) @ done.weights  # Only rounding is left there, and it would soon dominate.
+        # Only rounding is left along the weights, and it would soon dominate.
+        cross -= jnp.einsum("kd,md->km", done.weights, cross).T @ done.weights
         return (done, jnp.where(real, cross, 0)), found
 
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]))
     cross = product(jnp.zeros((m, d), dtype), eye) if cross is None else cross
-    return jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))[1]
+    (done, _), each = jax.lax.scan(step, (none, cross), jnp.arange(k, dtype=jnp.int32))
+    return done if given is None else each  # They are equal, but the first has lost the gradients of `given`.
 
 
 def covariances(weighted: jax.Array, Z: jax.Array, T: jax.Array, u: jax.Array, v: jax.Array) -> Any:

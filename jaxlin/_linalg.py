@@ -12,6 +12,7 @@ from jaxlin._status import poison
 
 GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
 SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
+_MOST_UNTHREADED = 64  # On a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's.
 
 
 def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
@@ -60,6 +61,56 @@ def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Eigenvalues in falling order, and eigenvectors as rows. What is not finite counts as zero."""
     vectors, values = jax.lax.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0), symmetrize_input=False)
     return values[::-1], vectors.T[::-1]
+
+
+def block_size(k: int) -> int:
+    """How many vectors to iterate on, in order to find k."""
+    return -(-(k + 14) // 8) * 8
+
+
+def leading(matrix: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The first k pairs of `eigh` for a matrix that has no negative eigenvalue, and whether they were found.
+
+    A large matrix gets subspace iteration with Chebyshev filters (Zhou and Saad), which is all products.
+    """
+    size, dtype = block_size(k), matrix.dtype
+    if len(matrix) <= max(_MOST_UNTHREADED, 3 * size):
+        values, vectors = eigh(matrix)
+        return values[:k], vectors[:k], jnp.asarray(True)
+
+    def step(state: Any) -> tuple[Any, jax.Array]:
+        filtered, _, _, most = state
+        basis = orthonormal(orthonormal(filtered))
+        image = basis @ matrix
+        values, turn = eigh(image @ basis.T)
+        vectors, image = turn @ basis, turn @ image
+        residual, cut = (
+            jnp.linalg.norm(image - values[:, None] * vectors, axis=1),
+            jnp.maximum(values[-1], 1e-3 * values[k - 1]),
+        )
+        error = jnp.where(values[k - 1] > cut, (residual / (values - cut))[:k].max(), jnp.nan)
+
+        # The filter damps what lies below `cut`. Dominant vectors would drown the rest, so they sit it out.
+        dominant = (values > 2 * values[k - 1]) & (residual < cut / 10)
+        shifted = (matrix - (vectors.T * jnp.where(dominant, values, 0)[None]) @ vectors) * (2 / cut)
+        growth = jnp.arccosh(2 * jnp.where(dominant, 0, values).max() / cut - 1)
+        degree = jnp.where(error >= tol, jnp.minimum(7 / growth, most), 0).astype(jnp.int32)
+
+        def recur(_: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            return pair[1], 2 * (pair[1] @ shifted - pair[1]) - pair[0]
+
+        filtered = jax.lax.fori_loop(1, degree, recur, (vectors, image * (2 / cut) - vectors))[1]
+        return (
+            jnp.where(dominant[:, None], image, filtered),
+            values[:k],
+            vectors[:k],
+            jnp.minimum(4 * most, 32),
+        ), error
+
+    tol, start = (1e-4 if dtype == jnp.float32 else 1e-11), normal(None, (size, len(matrix)), dtype)
+    state = start, start[0, :k], start[:k], jnp.asarray(2, dtype)
+    (_, values, vectors, _), _, converged = _loop.iterate(step, state, tol, 12 if dtype == jnp.float32 else 24)
+    return values, vectors, converged
 
 
 def orthonormal(rows: jax.Array) -> jax.Array:

@@ -69,3 +69,20 @@ def test_the_nearest_rotation(dtype, rng):
         matrix = (left * np.geomspace(size, size / 100, 6) @ right).astype(dtype)
         assert_same(_linalg.polar(matrix), left @ right, 200 * np.finfo(dtype).eps)
     assert np.isnan(_linalg.polar(np.diag([1.0, 0.0]).astype(dtype))).all()
+
+
+@pytest.mark.parametrize("spectrum", ["flat", "tied", "spiked", "steep", "low rank"])
+def test_leading_eigenpairs_are_right_or_declined(spectrum, dtype, rng):
+    values = {
+        "flat": np.linspace(1.1, 1, 150),
+        "tied": np.r_[[3.0] * 5, np.linspace(2, 1, 145)],
+        "spiked": np.r_[300, 50, np.linspace(1.5, 0.5, 148)],
+        "steep": 0.5 ** np.arange(150),
+        "low rank": np.r_[7:0:-1, [0] * 143],
+    }[spectrum]
+    basis = np.linalg.qr(rng.standard_normal((150, 150)))[0]
+    found, vectors, converged = _linalg.leading((basis * values @ basis.T).astype(dtype), 5)
+    assert converged or spectrum in ("steep", "low rank")
+    if converged:
+        np.testing.assert_allclose(found, values[:5], rtol=1e-4)
+        assert abs(vectors @ basis[:, 5:]).max() < (1e-3 if dtype == np.float32 else 1e-9)

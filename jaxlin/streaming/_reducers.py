@@ -171,7 +171,9 @@ def _fit_pca(moments: Moments, n: jax.Array, eps: jax.Array, variance: Any, ddof
         scaled = basis * (moments.frame.unit * moments.frame.varies / unit)[None] / scale[:, None]
         return scaled @ moments.scatter @ scaled.T
 
-    found = _axes.from_moments(moments, unit, covariance_in, _noise(moments.frame, eps) / unit, k, yes)
+    found = _axes.resolve(
+        _axes.covariance_of(moments, unit), None, covariance_in, _noise(moments.frame, eps) / unit, k, yes
+    )
     axes, count = _pca._select(found.axes, variance)
     return *_pca._conclude(
         found._replace(axes=axes), moments, n, yes, variance, ddof
