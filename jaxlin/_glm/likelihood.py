@@ -45,6 +45,14 @@ def at(theta: jax.Array, design: jax.Array, y: jax.Array) -> Terms:
     return terms(jnp.einsum("kp,np->kn", theta, design), y)
 
 
+def stretch(gain: jax.Array, K: int) -> jax.Array:
+    """How far to take a fit's first Newton step, which promises `gain`.
+
+    From a fit with no columns that gain is R², and for Gaussian classes the optimum lies 1/(1 - R²) steps on.
+    """
+    return jnp.where(gain < K, 1 / (1 - jnp.clip(gain / max(K - 1, 1), 0, 0.7)), 1)
+
+
 def margins(logits: jax.Array, y: jax.Array) -> jax.Array:
     """By how much each row's own class leads each class, shape (K, n)."""
     return (2 * y - 1)[None] * logits if len(logits) == 1 else _of_label(logits, y) - logits

@@ -47,6 +47,7 @@ def solve(rows: Rows, objective: Objective, theta: jax.Array, limits: Limits) ->
         lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
         half = _forward(lower, jnp.where(active, grad.ravel(), 0)[:, None])
         move, gain = -_forward(lower, half, transpose_a=True).reshape(K, p), (half**2).sum()
+        move *= jnp.where(jnp.isinf(old.loss), likelihood.stretch(gain, K), 1)
         better = loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + blur(theta))
         state = _Iterate(
             jnp.where(better, theta, old.theta),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin import _lbfgs, _loop
-from jaxlin._glm import lasso
+from jaxlin._glm import lasso, likelihood
 from jaxlin._glm.objective import Model, Objective, Point, Source, blur
 
 
@@ -80,9 +80,8 @@ def search(
         direction = jnp.where(accept, objective.project(proposal), state.direction)
         gain = -(point.grad * direction).sum() - lasso.change(objective, point.theta, direction)
         shrink = jnp.fmin(jnp.fmax(promised / (2 * (rise + promised)), 0.1), 0.5)  # to a parabola's lowest point
-        # From a fit with no columns, `gain` is R², and for Gaussian classes the optimum lies 1/(1 - R²) steps on.
-        stretch = 1 / (1 - jnp.clip(gain / max(len(theta) - 1, 1), 0, 0.7)) if objective.lasso is None else 1
-        length = jnp.where(accept, jnp.where(first & (gain < len(theta)), stretch, 1), state.length * shrink)
+        full = jnp.where(first & (objective.lasso is None), likelihood.stretch(gain, len(theta)), 1)
+        length = jnp.where(accept, full, state.length * shrink)
         scale = jnp.abs(point.loss) + lasso.change(objective, 0 * theta, point.theta)
         error, moves = jnp.sqrt(jnp.abs(gain) / scale) - rounding, state.moves - accept.astype(jnp.int32)
         left = _loop.after_last_step(error, state.error, 0.25) if current else error
