@@ -63,12 +63,22 @@ def glum_path(X, y, penalties, l1_ratio, tol):
 
 
 def ridge_peers(X, y, l2s, ours):
-    """The peers that reach the accuracy, having checked that `ours` does. Paths are warm-started."""
-    accurate, size = accuracy_test(X, y, "l2", l2s), X.shape[1] * int(y.max())
+    """The peers that reach the accuracy, having checked that `ours` does. Paths are warm-started.
+
+    If none reaches it in float32, they get float64.
+    """
+    accurate = accuracy_test(X, y, "l2", l2s)
     assert accurate(ours), "jaxlin missed the accuracy"
+    return calibrate(ridge_paths(X, y, l2s), accurate, TOLERANCES) or calibrate(
+        ridge_paths(X.astype(float), y, l2s, ", in float64"), accurate, TOLERANCES
+    )
+
+
+def ridge_paths(X, y, l2s, note=""):
+    size = X.shape[1] * int(y.max())
     solvers = ["newton-cholesky", "newton-cg", "lbfgs"][size > 1200 :]  # A larger Hessian outlasts any other fit.
     paths = {f"scikit-learn {s}": partial(scikit_path, LogisticRegression, s, X, y, l2s) for s in solvers}
     paths["intelex lbfgs"] = partial(scikit_path, IntelLogisticRegression, "lbfgs", X, y, l2s)
     if size <= 1200 and y.max() == 1:
         paths["glum"] = partial(glum_path, X, y, l2s, 0)
-    return calibrate({name: partial(partial, path) for name, path in paths.items()}, accurate, TOLERANCES)
+    return {name + note: partial(partial, path) for name, path in paths.items()}

@@ -71,7 +71,7 @@ def block_size(k: int) -> int:
 def leading(matrix: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The first k pairs of `eigh` for a matrix that has no negative eigenvalue, and whether they were found.
 
-    A large matrix gets subspace iteration with Chebyshev filters (Zhou and Saad), which is all products.
+    A large matrix gets subspace iteration with Chebyshev filters, which is all products.
     """
     size, dtype = block_size(k), matrix.dtype
     if len(matrix) <= max(_MOST_UNTHREADED, 3 * size):
@@ -84,10 +84,8 @@ def leading(matrix: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]
         image = basis @ matrix
         values, turn = eigh(image @ basis.T)
         vectors, image = turn @ basis, turn @ image
-        residual, cut = (
-            jnp.linalg.norm(image - values[:, None] * vectors, axis=1),
-            jnp.maximum(values[-1], 1e-3 * values[k - 1]),
-        )
+        residual = jnp.linalg.norm(image - values[:, None] * vectors, axis=1)
+        cut = jnp.maximum(values[-1], 1e-3 * values[k - 1])
         error = jnp.where(values[k - 1] > cut, (residual / (values - cut))[:k].max(), jnp.nan)
 
         # The filter damps what lies below `cut`. Dominant vectors would drown the rest, so they sit it out.
@@ -100,12 +98,8 @@ def leading(matrix: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]
             return pair[1], 2 * (pair[1] @ shifted - pair[1]) - pair[0]
 
         filtered = jax.lax.fori_loop(1, degree, recur, (vectors, image * (2 / cut) - vectors))[1]
-        return (
-            jnp.where(dominant[:, None], image, filtered),
-            values[:k],
-            vectors[:k],
-            jnp.minimum(4 * most, 32),
-        ), error
+        filtered = jnp.where(dominant[:, None], image, filtered)
+        return (filtered, values[:k], vectors[:k], jnp.minimum(4 * most, 32)), error
 
     tol, start = (1e-4 if dtype == jnp.float32 else 1e-11), normal(None, (size, len(matrix)), dtype)
     state = start, start[0, :k], start[:k], jnp.asarray(2, dtype)
@@ -115,11 +109,8 @@ def leading(matrix: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]
 
 def orthonormal(rows: jax.Array) -> jax.Array:
     """Cholesky's QR, which is all products. Twice is enough, and NaN means that the rows were dependent."""
-    products = rows @ rows.T
-    lower = jax.lax.linalg.cholesky(products)
-    return (
-        jax.lax.linalg.triangular_solve(lower, jnp.eye(len(rows), dtype=rows.dtype), left_side=True, lower=True) @ rows
-    )
+    lower, eye = jax.lax.linalg.cholesky(rows @ rows.T), jnp.eye(len(rows), dtype=rows.dtype)
+    return jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True) @ rows
 
 
 @jax.custom_jvp

@@ -170,7 +170,7 @@ class _Descent(NamedTuple):
 def _descend(
     contrast: str, white: White, task: Task, point: _Point, escape: jax.Array, tol: jax.Array, max_iter: jax.Array
 ) -> tuple[_Point, jax.Array, jax.Array]:
-    """Descend until no pair of sources would turn by more than `tol` radians. `escape` is the first step."""
+    """Descend until no pair of sources has more than `tol` radians left to turn. `escape` is the first step."""
     eye = jnp.eye(len(point.W), dtype=point.W.dtype)
     rounding = 8 * jnp.finfo(eye.dtype).eps * len(eye) ** 0.5
     escaping = (escape != 0).any()

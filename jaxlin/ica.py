@@ -125,7 +125,7 @@ def fit(
         the lowest `info.loss`.
     sample_weight : shape (n,), optional
     tol : scalar, optional
-        Stop once no pair of sources would turn by more than this angle: 3e-4 in float32, 1e-5 in float64.
+        Stop once no pair of sources has more than about this angle left to turn: 3e-4 in float32, 1e-5 in float64.
     max_iter : int
         The most passes over the data, for each source by deflation.
     allow_unconverged : bool

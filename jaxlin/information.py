@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs, _rows, _status, labels
+from jaxlin import _categories, _inputs, _rows, _status
 from jaxlin._compile import compiled
 from jaxlin._convert import to_float
 from jaxlin._errors import InputError
@@ -61,7 +61,9 @@ def mutual_information(
         if table.ndim < 2 or 0 in table.shape or sample_weight is not None:
             raise InputError("Pass a table of shape (..., a, b) without sample_weight, or two label vectors.")
         return _status.checked(_of_table(table, _base(base, table.dtype)), None, {})
-    first, second = (v if isinstance(v, jax.core.Tracer) else labels._encode(v, n)[0] for v, n in [(x, "x"), (y, "y")])
+    first, second = (
+        v if isinstance(v, jax.core.Tracer) else _categories.number(v, n)[0] for v, n in [(x, "x"), (y, "y")]
+    )
     if first.ndim != 1 or first.shape != second.shape:
         raise InputError(
             f"x and y must be label vectors of one length, but have shapes {first.shape} and {second.shape}."

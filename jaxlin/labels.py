@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import _inputs
+from jaxlin import _categories, _inputs
 from jaxlin._convert import to_numeric
 from jaxlin._errors import InputError
 from jaxlin._types import Data
@@ -36,10 +36,10 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
     >>> print(codes, labels.decode(codes, classes))
     [1 0 1] ['well' 'ill' 'well']
     """
-    codes, found = _encode(y, "y")
+    codes, found = _categories.number(y, "y")
     if classes is None:
         return codes, found
-    classes = _values(classes, "classes")
+    classes = _categories.as_labels(classes, "classes")
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     if len(numbers) < len(classes):
         raise InputError("classes holds a label twice.")
@@ -50,7 +50,10 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
 
 def decode(codes: Data, classes: Data) -> np.ndarray:
     """The labels, in the shape of `codes`, that `encode` gave those numbers. `classes` has shape (K,)."""
-    numbers, classes = np.asarray(to_numeric(_concrete(codes, "codes"), "codes")), _values(classes, "classes")
+    numbers, classes = (
+        np.asarray(to_numeric(_categories.concrete(codes, "codes"), "codes")),
+        _categories.as_labels(classes, "classes"),
+    )
     valid = np.isin(numbers, np.arange(len(classes)))
     if not valid.all():
         raise InputError(
@@ -64,11 +67,13 @@ def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarra
 
     It is what ``class_weight="balanced"`` uses. y (n,) may hold any labels.
     """
-    codes, classes = _encode(y, "y")
+    codes, classes = _categories.number(y, "y")
     weights = (
         None
         if sample_weight is None
-        else np.asarray(_inputs.vector(_concrete(sample_weight, "sample_weight"), "sample_weight", len(codes)))
+        else np.asarray(
+            _inputs.vector(_categories.concrete(sample_weight, "sample_weight"), "sample_weight", len(codes))
+        )
     )
     if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError("sample_weight must be finite and not negative.")
@@ -92,42 +97,7 @@ def undersample(y: Data, *, key: jax.Array) -> np.ndarray:
 
 
 def _resample(y: Data, key: jax.Array, target: Any) -> np.ndarray:
-    codes, classes = _encode(y, "y")
+    codes, classes = _categories.number(y, "y")
     rng, size = _inputs.host_generator(key), target(np.bincount(codes))
     chosen = [np.resize(rng.permutation(np.flatnonzero(codes == k)), size) for k in range(len(classes))]
     return np.sort(np.concatenate(chosen))
-
-
-def _encode(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
-    values = _values(y, name)
-    if values.dtype != object:
-        classes, codes = np.unique(values, return_inverse=True)
-        return codes.astype(np.int32), classes
-    try:  # Hashing is far quicker than sorting n Python objects.
-        numbers = {label: number for number, label in enumerate(sorted(set(values)))}
-    except TypeError as error:
-        raise InputError(f"{name} mixes kinds of labels that cannot be sorted together.") from error
-    return np.fromiter(map(numbers.get, values), np.int32, len(values)), np.array(list(numbers), object)
-
-
-def _values(y: Data, name: str) -> np.ndarray:
-    values = np.asarray(_concrete(y, name))
-    if isinstance(y, list | tuple) and values.tolist() != list(y):  # NumPy would merge 1 with "1", or large ids.
-        values = np.array(y, object)
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1 or not len(values):
-        raise InputError(f"{name} must have one label for each row, but has shape {values.shape}.")
-    if values.dtype == object:
-        missing = [v for v in set(values) if v is None or type(v).__name__ == "NAType" or v != v]
-    else:
-        missing = values[values != values].tolist()
-    if missing or np.ma.is_masked(y):
-        raise InputError(f"{name} has a missing label. Drop that row or fill the label in.")
-    return values
-
-
-def _concrete(values: Data, name: str) -> Data:
-    if isinstance(values, jax.core.Tracer):
-        raise InputError(f"{name} is traced, but labels are handled on the host. Call this outside jit and vmap.")
-    return values

@@ -64,7 +64,7 @@ def dense(design: jax.Array, share: jax.Array, y: jax.Array, terms: likelihood.T
     within = _within_classes(design, terms.curvature * share[None])
     if K == 1:
         return within[0]
-    chance = (terms.residual + likelihood.is_label(y, K).astype(y.dtype)) * jnp.sqrt(share)[None]
+    chance = (terms.residual + likelihood.one_hot(y, K).astype(y.dtype)) * jnp.sqrt(share)[None]
     between = _linalg.gram((chance.T[:, :, None] * design[:, None]).reshape(n, K * p)).reshape(K, p, K, p)
     return jnp.where(jnp.eye(K, dtype=bool)[:, None, :, None], within[:, :, None], -between).reshape(K * p, -1)
 

@@ -20,7 +20,7 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
         return y * jax.nn.softplus(-logits[0]) + (1 - y) * jax.nn.softplus(logits[0])
     gaps = logits - _of_label(logits, y)
     top = jax.lax.stop_gradient(gaps.max(0))
-    return top + jnp.log1p(jnp.where(is_label(y, len(logits)), 0, jnp.exp(gaps - top[None])).sum(0) + jnp.expm1(-top))
+    return top + jnp.log1p(jnp.where(one_hot(y, len(logits)), 0, jnp.exp(gaps - top[None])).sum(0) + jnp.expm1(-top))
 
 
 def terms(logits: jax.Array, y: jax.Array) -> Terms:
@@ -31,7 +31,7 @@ def terms(logits: jax.Array, y: jax.Array) -> Terms:
         tail = jnp.exp(-jnp.abs(logits))
         loss = jnp.maximum(error, 0) + _log1p(tail)
         return Terms(loss[0], sign * jnp.where(error > 0, 1, tail) / (1 + tail), tail / (1 + tail) ** 2)
-    label = is_label(y, len(logits))
+    label = one_hot(y, len(logits))
     top, own = logits.max(0, keepdims=True), _of_label(logits, y)
     rivals = jnp.where(label, 0, jnp.exp(logits - top))
     rest, mine = _over_classes(rivals), jnp.exp(own - top)
@@ -58,13 +58,13 @@ def margins(logits: jax.Array, y: jax.Array) -> jax.Array:
     return (2 * y - 1)[None] * logits if len(logits) == 1 else _of_label(logits, y) - logits
 
 
-def is_label(y: jax.Array, n_classes: int) -> jax.Array:
+def one_hot(y: jax.Array, n_classes: int) -> jax.Array:
     """The labels one-hot, shape (K, n)."""
     return y[None] == jnp.arange(n_classes, dtype=y.dtype)[:, None]
 
 
 def _of_label(logits: jax.Array, y: jax.Array) -> jax.Array:
-    return _over_classes(jnp.where(is_label(y, len(logits)), logits, 0))
+    return _over_classes(jnp.where(one_hot(y, len(logits)), logits, 0))
 
 
 def _over_classes(values: jax.Array) -> jax.Array:

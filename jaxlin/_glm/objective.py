@@ -172,10 +172,7 @@ def _evaluate_block(objective: Objective, theta: jax.Array, share: jax.Array, X:
 
 def _sums(theta: jax.Array, z: jax.Array, share: jax.Array, Z: jax.Array, y: jax.Array) -> tuple:
     loss, residual, curvature = likelihood.terms(z, y)
-    K, lean = len(z), z[0] - theta[0, -1]
-    bend = (
-        jnp.stack([(curvature[0] * lean) @ share, (curvature[0] * lean**2) @ share])
-        if K == 1
-        else jnp.zeros(2, z.dtype)
-    )
+    K, lean, bend = len(z), z[0] - theta[0, -1], jnp.zeros(2, z.dtype)
+    if K == 1:
+        bend = jnp.stack([(curvature[0] * lean) @ share, (curvature[0] * lean**2) @ share])
     return loss @ share, pull_back(residual * share[None], Z), curvature @ share * (K / max(K - 1, 1)), bend

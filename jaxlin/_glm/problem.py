@@ -46,7 +46,7 @@ def pose(arrays: Arrays, K: int, balanced: bool = False) -> tuple[Problem, jax.A
     labelled = _inputs.is_label(y, max(K, 2))
     bad_labels = ((share != 0) & ~labelled).any()
     y = jnp.where(labelled, y if K == 1 else _discrete(y), 0)
-    classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else likelihood.is_label(y, K).astype(y.dtype) @ share
+    classes = jnp.stack([(1 - y) @ share, y @ share]) if K == 1 else likelihood.one_hot(y, K).astype(y.dtype) @ share
     if balanced:
         class_weight = balancing(classes)
     if class_weight is not None:

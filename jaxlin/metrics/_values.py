@@ -55,7 +55,7 @@ def _probabilistic(y: jax.Array, prediction: jax.Array, weights: jax.Array | Non
     share, _, valid = _rows.shares(weights, y)
     p = _rows.usable(share, prediction).reshape(len(y), -1)
     K, labels = p.shape[1], _rows.usable(share, y)
-    truth = labels[:, None] if K == 1 else likelihood.is_label(labels, K).T.astype(p.dtype)
+    truth = labels[:, None] if K == 1 else likelihood.one_hot(labels, K).T.astype(p.dtype)
     if kind == "logits":
         losses = likelihood.cross_entropy(p.T, labels)
     elif kind == "log":
