@@ -50,10 +50,8 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
 
 def decode(codes: Data, classes: Data) -> np.ndarray:
     """The labels, in the shape of `codes`, that `encode` gave those numbers. `classes` has shape (K,)."""
-    numbers, classes = (
-        np.asarray(to_numeric(_categories.concrete(codes, "codes"), "codes")),
-        _categories.as_labels(classes, "classes"),
-    )
+    numbers = np.asarray(to_numeric(_categories.concrete(codes, "codes"), "codes"))
+    classes = _categories.as_labels(classes, "classes")
     valid = np.isin(numbers, np.arange(len(classes)))
     if not valid.all():
         raise InputError(
@@ -68,15 +66,11 @@ def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarra
     It is what ``class_weight="balanced"`` uses. y (n,) may hold any labels.
     """
     codes, classes = _categories.number(y, "y")
-    weights = (
-        None
-        if sample_weight is None
-        else np.asarray(
-            _inputs.vector(_categories.concrete(sample_weight, "sample_weight"), "sample_weight", len(codes))
-        )
-    )
-    if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
-        raise InputError("sample_weight must be finite and not negative.")
+    weights = _categories.concrete(sample_weight, "sample_weight")
+    if weights is not None:
+        weights = np.asarray(_inputs.vector(weights, "sample_weight", len(codes)))
+        if not ((weights >= 0) & (weights < np.inf)).all():
+            raise InputError("sample_weight must be finite and not negative.")
     totals = np.bincount(codes, weights)
     if not totals.all():
         raise InputError(f"The class {classes.tolist()[totals.argmin()]!r} has no weight.")

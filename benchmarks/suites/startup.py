@@ -32,9 +32,11 @@ def main():
     print("| Script | scikit-learn, s | Cold, s | Ratio | With the cache, s | Ratio |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-        for name, (ours, theirs) in SCRIPTS.items():
-            run("jaxlin", ours, **cache)
-            rounds = [(run("sklearn", theirs), run("jaxlin", ours), run("jaxlin", ours, **cache)) for _ in range(3)]
+        scripts = {name: ("jaxlin", *calls) for name, calls in SCRIPTS.items()}
+        scripts["JAX alone, one Cholesky factor"] = "jax", "lax.linalg.cholesky(X[:30])", SCRIPTS["logistic"][1]
+        for name, (package, ours, theirs) in scripts.items():
+            run(package, ours, **cache)
+            rounds = [(run("sklearn", theirs), run(package, ours), run(package, ours, **cache)) for _ in range(3)]
             peer, cold, cached = map(median, zip(*rounds))
             print(
                 f"| {name} | {peer:.2f} | {cold:.2f} | {peer / cold:.2f} | {cached:.2f} | {peer / cached:.2f} |",
