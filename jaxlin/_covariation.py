@@ -82,12 +82,12 @@ def strongest_components(
 
     def in_place(variables: jax.Array) -> jax.Array:
         weighted = variables * share[None]
-        return (weighted @ X - jnp.outer(weighted.sum(1), x.mean)) * inverse[None]
+        return (_linalg.contract(weighted, X, axis=0) - jnp.outer(weighted.sum(1), x.mean)) * inverse[None]
 
     def product(u: jax.Array, v: jax.Array) -> jax.Array:
         if scatter.ndim == 2:
             return (u * x.deviation[None]) @ scatter * x.deviation[None]
-        return in_place(jnp.einsum("jd,nd->jn", u * inverse[None], X) - (u @ (x.mean * inverse))[:, None])
+        return in_place(_linalg.contract(u * inverse[None], X, axis=1) - (u @ (x.mean * inverse))[:, None])
 
     if X.size <= _MOST_COPIED:
         return careful(), jnp.asarray(True)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _loop
+from jaxlin import _lanes, _loop
 from jaxlin._compile import precise
 from jaxlin._status import poison
 
@@ -30,6 +30,25 @@ def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
     left, right = jnp.split(Z, [size // 2], 1 - axis)
     corner = product(left, right)
     return jnp.block([[gram(left, axis), corner], [corner.T, gram(right, axis)]])
+
+
+def contract(vectors: jax.Array, X: jax.Array, axis: int) -> jax.Array:
+    """vectors @ X, or along `axis` 1 vectors @ X.T, for a large X. It has no gradient.
+
+    JAX 0.12 takes up to ten times as long for one vector as for two, so there a lone vector is doubled.
+    """
+
+    def product(vectors: jax.Array, X: jax.Array) -> jax.Array:
+        return jnp.tensordot(vectors, X, (1, axis))
+
+    def doubled(vectors: jax.Array, X: jax.Array) -> jax.Array:
+        barrier = jax.lax.optimization_barrier
+        pair = barrier(jnp.tile(vectors, (2, 1)))
+        return (barrier(X @ pair.T).T if axis else barrier(pair @ X))[:1]
+
+    if len(vectors) > 1 or jax.__version_info__ < (0, 12):
+        return product(vectors, X)
+    return _lanes.alone_or_together(doubled, product, vectors, X)
 
 
 def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
