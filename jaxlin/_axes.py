@@ -196,10 +196,8 @@ def _from_row_products(rows: Centred, k: int, noise: jax.Array) -> Found:
     products -= (products @ rows.share)[:, None]
     products -= (rows.share @ products)[None]
     products *= jnp.outer(root, root)
-    values, scores, converged = _linalg.leading(products, k)
-    (values, scores), converged = _loop.otherwise(
-        converged, (values, scores), lambda: tuple(part[:k] for part in _linalg.eigh(products))
-    )
+    *pairs, converged = _linalg.leading(products, k)
+    (values, scores), converged = _loop.otherwise(converged, pairs, lambda: [p[:k] for p in _linalg.eigh(products)])
     vectors = _rows.total(lambda share, X, u: u.T @ rows.block(share, X), rows.share, rows.X, scores.T)
     return _unrefined(values, vectors / jnp.sqrt(values)[:, None], converged, noise)
 
