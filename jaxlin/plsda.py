@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxlin import _inputs, _status, pls
 from jaxlin._compile import compiled, compiled_rowwise
+from jaxlin._glm.likelihood import one_hot
 from jaxlin._glm.problem import Arrays, pose
 from jaxlin._status import Info, Status
 from jaxlin._types import Data, Params
@@ -56,7 +57,7 @@ def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax
 @compiled
 def _fit(X: jax.Array, y: jax.Array, weights: jax.Array | None, *, k: int, K: int, scale: bool) -> tuple[Params, Info]:
     problem, classes, status = pose(Arrays(X, y, weights, None, jnp.zeros((), X.dtype), None), K)
-    Y = (problem.y[:, None] == jnp.arange(K, dtype=y.dtype)[None]).astype(X.dtype)
+    Y = one_hot(problem.y, K).T.astype(X.dtype)
     params, info = pls._fit(X, Y, weights, k=k, scale=scale)
     status = _status.first_failure(status, (~(classes > 0).all(), Status.MISSING_CLASS), info.status)
     return _status.finish(params, status, info.n_iter, info.loss)

@@ -158,6 +158,6 @@ def _fit_by(
     frame = _moments.frame(fixed.share, fixed.X)
     status = screen(status, frame, classes, tol, start)
     found, n_iter, ending = method(fixed, frame, classes, start, tol, status == Status.OK)
-    status = jnp.where(status == Status.OK, ending, status)
+    status = _status.first_failure(status, ending)
     w, b, value = implicit.at_optimum(form.fit_intercept, form.firth, problem, found, status == Status.OK)
     return _status.finish(to_params(w, b), status, n_iter, value, allow_unconverged)
