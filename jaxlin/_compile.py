@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.extend.backend import backends
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import PartitionSpec
 
 P = ParamSpec("P")
@@ -17,16 +19,36 @@ _TRACED: list[Any] = []  # since the programs were last forgotten
 _MAPPINGS = Path("/proc/self/maps")
 _MOST_MAPPINGS = 40_000
 
+_FOR_CPU = jax.make_user_context(False)
+# JAX 0.10 still has XLA's older code generator, which compiles in little over half the time, to code as fast.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def is_eager() -> bool:
+    """Whether no `jit`, `vmap` or `grad` is tracing the caller."""
+    return get_opaque_trace_state() == _UNTRACED
+
+
+def is_for_cpu() -> bool:
+    """Whether the code being traced is sure to run on a CPU."""
+    return _FOR_CPU.value
+
 
 def precise(function: Callable[P, R]) -> Callable[P, R]:
-    """Trace `function` with full-precision products, which GPUs and TPUs do not default to.
+    """Trace `function` with full-precision products, which only CPUs default to.
+
+    Asked for them all the same, a CPU under JAX 0.12 adds up a matrix times one vector in strict order, which is ten
+    times slower and less accurate.
 
     A derivative or batching rule needs this itself, since JAX traces it after the compiled function has returned.
     """
 
     @functools.wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("default" if is_for_cpu() else "highest"):
             return function(*args, **kwargs)
 
     return traced
@@ -35,12 +57,25 @@ def precise(function: Callable[P, R]) -> Callable[P, R]:
 def compiled_rowwise(function: Callable[..., R]) -> Callable[..., R]:
     """`jax.jit` for a function whose results have X's rows, and so X's sharding.
 
-    Positional arguments are traced and keyword-only arguments are static.
+    Positional arguments are traced and keyword-only arguments are static. An eager call with only CPUs to run on
+    gets a program of its own. Any other may become part of the caller's program, for any device.
     """
-    parameters = inspect.signature(function).parameters.values()
-    program = jax.jit(precise(function), static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY])
-    _PROGRAMS.append(program)
-    return program
+
+    @functools.wraps(function)
+    def for_cpu(*args: Any, **static: Any) -> R:
+        with _FOR_CPU(True):
+            return precise(function)(*args, **static)
+
+    names = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    anywhere = jax.jit(precise(function), static_argnames=names)
+    on_cpu = jax.jit(for_cpu, static_argnames=names, compiler_options=_CPU_OPTIONS)
+    _PROGRAMS.extend([anywhere, on_cpu])
+
+    @functools.wraps(function)
+    def call(*args: Any, **static: Any) -> R:
+        return (on_cpu if is_eager() and backends().keys() == {"cpu"} else anywhere)(*args, **static)
+
+    return call
 
 
 def compiled(function: Callable[..., R]) -> Callable[..., R]:

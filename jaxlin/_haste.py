@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxlin._compile import compiled
+from jaxlin._compile import compiled, is_eager
 from jaxlin._convert import to_host
 
 R = TypeVar("R", bound=tuple)
@@ -31,15 +31,12 @@ def compiled_fit(function: Callable[..., R]) -> Callable[..., R]:
 
     @functools.wraps(function)
     def call(*args: Any, **static: Any) -> R:
-        leaves = jax.tree.leaves(args)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return program(*args, **static)
-        kind = *static.values(), *((leaf.shape, leaf.dtype) for leaf in leaves)
-        if kind not in hard:
-            with _HASTY(True):
-                outcome = program(*args, **static)
-            if not isinstance(status := outcome[1].status, jax.core.Tracer):
-                if not to_host(status):
+        if is_eager():
+            kind = *static.values(), *((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(args))
+            if kind not in hard:
+                with _HASTY(True):
+                    outcome = program(*args, **static)
+                if not to_host(outcome[1].status):
                     return outcome
                 hard.add(kind)
         return program(*args, **static)
