@@ -219,9 +219,8 @@ def _subspace_iteration(rows: Centred, k: int, noise: jax.Array, run: jax.Array)
         basis = _linalg.orthonormal(_linalg.orthonormal(image))
 
         # X is read as it lies. If a large mean makes that too noisy to converge, a direct method takes over.
-        scores = (rows.X @ (basis / rows.unit[None]).T).T - (basis @ (mean / rows.unit))[:, None]
-        scores *= rows.share[None]
-        image = (scores @ rows.X - jnp.outer(scores.sum(1), mean)) / rows.unit[None]
+        scores = _linalg.contract_centred(basis / rows.unit[None], rows.X, mean, axis=1)
+        image = _linalg.contract_centred(scores * rows.share[None], rows.X, mean, axis=0) / rows.unit[None]
         values, turn = _linalg.eigh(image @ basis.T)
         image = turn @ image
         residual = jnp.linalg.norm(image[:k] - values[:k, None] * (turn[:k] @ basis), axis=1)

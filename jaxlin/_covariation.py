@@ -81,13 +81,12 @@ def strongest_components(
         return extract(through_rows(share, X, Y, x, y), x, m, k)
 
     def in_place(variables: jax.Array) -> jax.Array:
-        weighted = variables * share[None]
-        return (_linalg.contract(weighted, X, axis=0) - jnp.outer(weighted.sum(1), x.mean)) * inverse[None]
+        return _linalg.contract_centred(variables * share[None], X, x.mean, axis=0) * inverse[None]
 
     def product(u: jax.Array, v: jax.Array) -> jax.Array:
         if scatter.ndim == 2:
             return (u * x.deviation[None]) @ scatter * x.deviation[None]
-        return in_place(_linalg.contract(u * inverse[None], X, axis=1) - (u @ (x.mean * inverse))[:, None])
+        return in_place(_linalg.contract_centred(u * inverse[None], X, x.mean, axis=1))
 
     if X.size <= _MOST_COPIED:
         return careful(), jnp.asarray(True)
@@ -184,7 +183,7 @@ def _strongest(cross: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _top_eigenvector(matrix: jax.Array) -> jax.Array:
-    return jnp.linalg.eigh(jnp.nan_to_num(matrix))[1][:, -1]
+    return _linalg.eigh(matrix)[1][0]
 
 
 @_top_eigenvector.defjvp

@@ -1,17 +1,20 @@
 """Small pieces of linear algebra, with the rules for rank and sign that every model follows."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import optimization_barrier as barrier
 
 from jaxlin import _lanes, _loop
-from jaxlin._compile import precise
+from jaxlin._compile import is_for_cpu, precise
 from jaxlin._status import poison
 
 GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
 SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
+_MOST_CACHED = 1 << 22
 _MOST_UNTHREADED = 64  # On a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's.
 
 
@@ -25,6 +28,8 @@ def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
         return jnp.tensordot(left, right, (axis, axis))
 
     size = Z.shape[1 - axis]
+    if axis == 0 and Z.dtype == jnp.float64 and size >= 64:  # XLA's kernel for ZᵀZ is the slower one in float64.
+        return gram(barrier(Z.T), axis=1)
     if size < SPLIT_FROM:
         return product(Z, Z)
     left, right = jnp.split(Z, [size // 2], 1 - axis)
@@ -32,23 +37,34 @@ def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
     return jnp.block([[gram(left, axis), corner], [corner.T, gram(right, axis)]])
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def contract(vectors: jax.Array, X: jax.Array, axis: int) -> jax.Array:
-    """vectors @ X, or along `axis` 1 vectors @ X.T, for a large X. It has no gradient.
+    """vectors @ X, or along `axis` 1 vectors @ X.T, in a form that JAX 0.12 is quick at for one vector too."""
 
-    JAX 0.12 takes up to ten times as long for one vector as for two, so there a lone vector is doubled.
-    """
+    def alone(vectors: jax.Array, X: jax.Array) -> jax.Array:
+        if is_for_cpu():
+            return (X @ vectors[0] if axis else vectors[0] @ X)[None]
+        return (X * (vectors if axis else vectors.T)).sum(axis)[None]  # Not a product, for the reason in `precise`.
 
-    def product(vectors: jax.Array, X: jax.Array) -> jax.Array:
+    def together(vectors: jax.Array, X: jax.Array) -> jax.Array:
+        if axis and X.size >= _MOST_CACHED:  # XLA repacks the right-hand matrix, so that should be the small one.
+            return barrier(X @ barrier(vectors.T)).T
         return jnp.tensordot(vectors, X, (1, axis))
 
-    def doubled(vectors: jax.Array, X: jax.Array) -> jax.Array:
-        barrier = jax.lax.optimization_barrier
-        pair = barrier(jnp.tile(vectors, (2, 1)))
-        return (barrier(X @ pair.T).T if axis else barrier(pair @ X))[:1]
-
     if len(vectors) > 1 or jax.__version_info__ < (0, 12):
-        return product(vectors, X)
-    return _lanes.alone_or_together(doubled, product, vectors, X)
+        return together(vectors, X)
+    return _lanes.alone_or_together(alone, together, vectors, X)
+
+
+@contract.defjvp
+@precise
+def _contract_jvp(axis: int, primals: Any, tangents: Any) -> Any:
+    return contract(*primals, axis), jax.jvp(functools.partial(jnp.tensordot, axes=(1, axis)), primals, tangents)[1]
+
+
+def contract_centred(vectors: jax.Array, X: jax.Array, centre: jax.Array, axis: int) -> jax.Array:
+    """`contract` with X - centre, reading X as it lies. A centre that dwarfs a column's spread costs digits."""
+    return contract(vectors, X, axis) - ((vectors @ centre)[:, None] if axis else jnp.outer(vectors.sum(1), centre))
 
 
 def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:

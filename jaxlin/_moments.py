@@ -73,7 +73,7 @@ def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
         def sums(share: jax.Array, X: jax.Array) -> tuple[jax.Array, jax.Array]:
             root = jnp.sqrt(share)
             Z = _rows.present(share, (X - centre[None]) * (1 / unit)[None]) * root[:, None]
-            return root @ Z, _linalg.gram(Z) if full else squares(Z)
+            return _linalg.contract(root[None], Z, axis=0)[0], _linalg.gram(Z) if full else squares(Z)
 
         first, second = _rows.total(sums, share, X, rows=_linalg.GRAM_ROWS if full else 32)
         square = jnp.diagonal(second) if full else second

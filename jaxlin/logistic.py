@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _inputs, _status
+from jaxlin import _inputs, _linalg, _status
 from jaxlin._compile import compiled_rowwise
 from jaxlin._glm import calls
 from jaxlin._status import Info, Status
@@ -144,7 +144,7 @@ def predict(params: Params, X: Data, *, threshold: Data = 0.5) -> jax.Array:
 
 @compiled_rowwise
 def _logits(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(X @ params["w"] + params["b"])
+    return _status.judge(_linalg.contract(params["w"][None], X, axis=1)[0] + params["b"])
 
 
 @compiled_rowwise

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _loop
+from jaxlin import _linalg, _loop
 from jaxlin._glm import hessian, likelihood
 from jaxlin._glm.objective import Model, Objective, Point, Source, evaluate
 
@@ -42,7 +42,7 @@ def working_model(
     extra = ridge + damping * own + jnp.finfo(theta.dtype).tiny ** 0.5
 
     def product(step: jax.Array) -> jax.Array:
-        return (matrix @ step.ravel()).reshape(K, size) + extra * step
+        return _linalg.contract(step.reshape(1, -1), matrix, axis=0).reshape(K, size) + extra * step
 
     def proximal(point: Point, grad: jax.Array) -> jax.Array:
         step = newton_step(product, own + extra, point.theta[:, columns], grad[:, columns], penalty, active)
@@ -57,7 +57,9 @@ def _working_block(
     design = objective.design(share, X)
     terms = likelihood.at(theta, design, y)
     chosen = design if len(columns) == design.shape[1] else design[:, columns]
-    return hessian.dense(chosen, share, y, terms), (terms.curvature.sum(0) * share) @ design
+    return hessian.dense(chosen, share, y, terms), _linalg.contract(
+        (terms.curvature.sum(0) * share)[None], design, axis=0
+    )[0]
 
 
 def _working_set(objective: Objective, point: Point, size: int) -> jax.Array:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxlin import _linalg
+
 
 class Terms(NamedTuple):
     """What each row contributes."""
@@ -42,7 +44,7 @@ def terms(logits: jax.Array, y: jax.Array) -> Terms:
 
 def at(theta: jax.Array, design: jax.Array, y: jax.Array) -> Terms:
     """`terms` at the coefficients (K, p) of a design (n, p)."""
-    return terms(jnp.einsum("kp,np->kn", theta, design), y)
+    return terms(_linalg.contract(theta, design, axis=1), y)
 
 
 def stretch(gain: jax.Array, K: int) -> jax.Array:

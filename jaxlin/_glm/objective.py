@@ -152,12 +152,12 @@ def blur(theta: jax.Array) -> jax.Array:
 
 def logits(theta: jax.Array, Z: jax.Array) -> jax.Array:
     """Logits (K, n) of standardised rows (n, d)."""
-    return jnp.einsum("kd,nd->kn", theta[:, :-1], Z) + theta[:, -1:]
+    return _linalg.contract(theta[:, :-1], Z, axis=1) + theta[:, -1:]
 
 
 def pull_back(values: jax.Array, Z: jax.Array) -> jax.Array:
     """The transpose of `logits`: (K, n) to (K, d + 1)."""
-    return append(values @ Z, values.sum(1, keepdims=True))
+    return append(_linalg.contract(values, Z, axis=0), values.sum(1, keepdims=True))
 
 
 def append(matrix: jax.Array, column: Any) -> jax.Array:

@@ -12,21 +12,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _lanes, _loop, _moments
+from jaxlin import _lanes, _linalg, _loop, _moments
 from jaxlin._glm import hessian, newton, plain, separation, shared
 from jaxlin._glm.newton import Limits, Progress, begin
-from jaxlin._glm.objective import (
-    Model,
-    Objective,
-    Point,
-    Rows,
-    Source,
-    append,
-    build,
-    evaluate,
-    evaluate_in_place,
-    logits,
-)
+from jaxlin._glm.objective import Model, Objective, Point, Rows, Source, append, build, evaluate, evaluate_in_place
 from jaxlin._glm.search import search
 from jaxlin._moments import Frame
 
@@ -147,7 +136,7 @@ def _in_row_space(rows: Rows, objective: Objective, theta: jax.Array, l2: jax.Ar
     def to_columns(w: jax.Array) -> jax.Array:
         """From weights (K, n) on the scores to coefficients (K, d) on the columns."""
         dual = jnp.where(rows.share[None] != 0, jnp.einsum("ke,ne->kn", w * inverse[None], vectors), 0)
-        return (dual @ rows.X - jnp.outer(dual.sum(1), objective.centre)) / size * relative
+        return _linalg.contract_centred(dual, rows.X, objective.centre, axis=0) / size * relative
 
     unit = jnp.where(kept, jnp.sqrt(rows.share @ scores.X**2), 1)
     frame = Frame(jnp.zeros_like(unit), unit, kept, jnp.zeros_like(kept), run)
@@ -162,7 +151,7 @@ def _in_row_space(rows: Rows, objective: Objective, theta: jax.Array, l2: jax.Ar
 
     def invert(point: Point, grad: jax.Array) -> jax.Array:
         slope = grad[:, :-1] * relative / size
-        on_rows = logits(append(slope, -(slope @ objective.centre)[:, None]), rows.X)
+        on_rows = _linalg.contract_centred(slope, rows.X, objective.centre, axis=1)
         on_scores = jnp.where(rows.share[None] != 0, on_rows, 0) @ vectors * inverse[None]
         curvature = point.curvature[:, None]
         return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
