@@ -32,6 +32,14 @@ def assert_attributes(ours, theirs, names, tol=1e-6):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=tol, strict=True, err_msg=name)
 
 
+def test_alpha_is_the_inverse_of_c():
+    theirs = linear_model.LogisticRegression(C=0.25, tol=1e-12).fit(X, Y)
+    assert_attributes(LogisticRegression(alpha=4, solver="auto").fit(X, Y), theirs, "coef_ intercept_")
+    for options in ({"alpha": 4, "C": 2}, {"alpha": -1}):
+        with pytest.raises(ValueError, match="Set C, or an alpha"):
+            LogisticRegression(**options).fit(X, Y)
+
+
 @pytest.mark.parametrize("y", [np.array(["c", "a", "b"])[Y], Y == 1])
 def test_logistic_regression_equals_the_original_in_float64(y):
     ours = LogisticRegression(C=0.3, class_weight="balanced").fit(X, y)

@@ -25,12 +25,14 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
     `coef_` has shape (1, d) for two classes and (K, d) for more. Every `solver` that finds the same optimum is
     accepted, and all run jaxlin's. A `tol` of 1e-4 or more gives jaxlin's default accuracy, which is higher
     than scikit-learn's. `max_iter` allows ten passes over the data each, and `n_iter_` counts those tens.
+    Set the penalty by `C` or by its inverse, `alpha`.
     """
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -43,6 +45,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         warm_start: bool = False,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -114,7 +117,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
 
     def _options(self) -> dict[str, Any]:
         # liblinear is missing because it penalises the intercept, which is another model.
-        solvers = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
+        solvers = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")
         _bridge.refuse_unless(
             self, penalty=("deprecated", "l2", "l1", "elasticnet", None), dual=(False,), solver=solvers
         )
@@ -123,7 +126,9 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"C must be positive and l1_ratio in [0, 1], but they are {self.C!r} and {self.l1_ratio!r}."
             )
-        strength = 0.0 if self.penalty is None else 1 / self.C
+        if not (isinstance(self.alpha, Real) and self.alpha >= 0 and 1 in (self.alpha, self.C)):
+            raise InputError(f"Set C, or an alpha that is not negative, but they are {self.C!r} and {self.alpha!r}.")
+        strength = 0.0 if self.penalty is None else self.alpha / self.C
         return {
             "l2": strength * (1 - ratio),
             "l1": strength * ratio if ratio else None,
