@@ -16,7 +16,7 @@ from jaxlin._compile import compiled
 from jaxlin._convert import is_on_host
 from jaxlin._errors import ConvergenceWarning, InputError
 from jaxlin._glm import calls, firth, hessian, likelihood, programs
-from jaxlin._glm.objective import append, build
+from jaxlin._glm.objective import Objective, append, build
 from jaxlin._glm.problem import Arrays, pose
 from jaxlin._status import Info, Status
 from jaxlin._summary import Summary
@@ -161,28 +161,37 @@ def _bootstrap(
     return _lanes.in_batches(refit, jax.random.split(key, count), batch_size)
 
 
-def _identified_basis(share: jax.Array, X: jax.Array, fit_intercept: bool) -> tuple[jax.Array, ...]:
-    """A white design (n, p), the map (p, p) from its coefficients to (w, b), its null columns, and which of
-    (w, b) those leave unidentified."""
-    frame, d = _moments.frame(share, X), X.shape[1]
+class _Basis(NamedTuple):
+    """Coordinates in which the design is white, so that its collinearity costs no digits."""
+
+    objective: Objective
+    whitening: jax.Array  #: (d, d) for standardised rows
+    to_raw: jax.Array  #: (d + 1, d + 1) from coefficients in this basis to (w, b)
+    null: jax.Array  #: (d + 1,) directions in which the data does not vary
+    unidentified: jax.Array  #: (d + 1,) the entries of (w, b) that have a part in those
+
+    def design(self, share: jax.Array, X: jax.Array) -> jax.Array:
+        return append(self.objective.standardized(share, X) @ self.whitening.T, ~self.null[-1])
+
+
+def _identified_basis(share: jax.Array, X: jax.Array, frame: _moments.Frame, fit_intercept: bool) -> _Basis:
+    d = X.shape[1]
     objective = build(frame, jnp.zeros((), X.dtype), None, fit_intercept)
     shifted = _moments.Moments(frame._replace(centre=objective.centre), jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype))
     rows = _axes.Centred(*jax.lax.stop_gradient((share, X)), shifted, objective.unit)
     noise = jnp.finfo(X.dtype).eps * jnp.maximum(frame.size / objective.unit * frame.varies.astype(X.dtype), 1)
-    covariance = rows.covariance_in(jnp.eye(d, dtype=X.dtype), jnp.ones(d, X.dtype))
+    covariance = _rows.total(lambda *block: _linalg.gram(rows.block(*block)), *rows[:2], rows=_linalg.GRAM_ROWS)
     vectors, deviations = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite).axes
     null = deviations == 0
     whitening = vectors * jnp.where(null, 0, 1 / deviations)[:, None]
-    design = append(objective.standardized(share, X) @ whitening.T, fit_intercept)
     last = jnp.zeros((1, d + 1), X.dtype).at[0, d].set(fit_intercept)
-    to_raw = append(
-        *(part.reshape(d + 1, -1) for part in objective.from_theta(jnp.concatenate([append(whitening, 0), last])))
-    )
+    w, b = objective.from_theta(jnp.concatenate([append(whitening, 0), last]))
 
     lost, rounding = jnp.where(null[:, None], vectors, 0), jnp.finfo(X.dtype).eps ** 0.45
     offsets = objective.centre / objective.unit
     hidden = (jnp.abs(lost @ offsets) > rounding * (jnp.abs(lost) @ jnp.abs(offsets) + 1)).any()
-    return (design, to_raw, jnp.append(null, not fit_intercept), jnp.append(jnp.abs(lost).max(0) > rounding, hidden))
+    unidentified = jnp.append(jnp.abs(lost).max(0) > rounding, hidden)
+    return _Basis(objective, whitening, append(w, b[:, None]), jnp.append(null, not fit_intercept), unidentified)
 
 
 @compiled
@@ -190,52 +199,60 @@ def _wald(
     params: Params, arrays: Arrays, level: jax.Array, *, form: programs.Form, sandwich: bool, reference: int
 ) -> tuple[Wald, jax.Array]:
     problem, classes, status = pose(arrays, form.K)
-    share, X, y, n = problem.share, _rows.present(problem.share, problem.X), problem.y, problem.n
+    share, X, n = problem.share, problem.X, problem.n
     w, b = programs.from_params(params)
-    z = jnp.einsum("kd,nd->kn", w, X) + b[:, None]
-    terms = likelihood.terms(z, y)
-    design, to_raw, null, unidentified = _identified_basis(share, X, form.fit_intercept)
+    frame = _moments.frame(share, X)
+    basis = _identified_basis(share, X, frame, form.fit_intercept)
 
-    estimated = (jnp.arange(form.K) != reference) | (form.K == 1)
-    free = (estimated[:, None] & ~null[None]).ravel()
-    pairs, eye = free[:, None] & free[None], jnp.eye(len(free), dtype=z.dtype)
-    information = jnp.where(pairs, hessian.dense(design, share, y, terms), eye)
-    inverse = jnp.where(pairs, jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(information), True), eye), 0)
-    residual = terms.residual
-    if form.firth:
-        slope = jax.grad(firth.penalty)(z[0], design, share, n, firth.span(design, share))
-        residual += (slope / jnp.where(share > 0, share, 1))[None]
-    covariance = inverse
-    if sandwich:
+    def sums(share: jax.Array, X: jax.Array, y: jax.Array) -> tuple[Any, ...]:
+        """The loss, its gradient, the information, and for a sandwich the gradients' products."""
+        design, z = basis.design(share, X), _linalg.contract(w, _rows.present(share, X), axis=1) + b[:, None]
+        terms = likelihood.terms(z, y)
+        residual = terms.residual
+        if form.firth:
+            slope = jax.grad(firth.penalty)(z[0], design, share, n, firth.span(design, share))
+            residual += (slope / jnp.where(share > 0, share, 1))[None]
         scores = (residual.T[:, :, None] * design[:, None]).reshape(len(X), -1)
-        covariance = inverse @ (scores * share[:, None]).T @ scores @ inverse
-    within = jnp.einsum("kikj->kij", covariance.reshape(form.K, len(null), form.K, -1))
-    size = _linalg.length(to_raw.T)
-    direction = to_raw / jnp.where(size > 0, size, 1)[None]
+        grad = _linalg.contract(residual * share[None], design, axis=0).ravel()
+        filling = (scores * share[:, None]).T @ scores if sandwich else None
+        return terms.loss @ share, grad, hessian.dense(design, share, y, terms), filling
+
+    rows = share, X, problem.y  # Firth's penalty is not a sum over rows.
+    loss, grad, information, filling = sums(*rows) if form.firth else _rows.total(sums, *rows, rows=_linalg.GRAM_ROWS)
+    estimated = (jnp.arange(form.K) != reference) | (form.K == 1)
+    free = (estimated[:, None] & ~basis.null[None]).ravel()
+    pairs, eye = free[:, None] & free[None], jnp.eye(len(free), dtype=loss.dtype)
+    lower = jnp.linalg.cholesky(jnp.where(pairs, information, eye))
+    inverse = jnp.where(pairs, jax.scipy.linalg.cho_solve((lower, True), eye), 0)
+    covariance = inverse @ filling @ inverse if sandwich else inverse
+    within = jnp.einsum("kikj->kij", covariance.reshape(form.K, len(basis.null), form.K, -1))
+    size = _linalg.length(basis.to_raw.T)
+    direction = basis.to_raw / jnp.where(size > 0, size, 1)[None]
     errors = size[None] * jnp.sqrt(jnp.einsum("ia,kij,ja->ka", direction, within, direction) / n)
 
     # A Newton step from an optimum gains nothing beyond the solver's tolerance and the rounding of the logits.
-    grad = ((residual * share[None]) @ design).ravel()
-    loss, step = terms.loss @ share, inverse @ grad
-    rounding = jnp.finfo(z.dtype).eps * (share @ jnp.abs(X) @ jnp.abs(w).T).max()
-    moved = (jnp.einsum("kp,np->kn", step.reshape(form.K, -1), design) ** 2 @ share).max()
+    step = inverse @ grad
+    rounding = (
+        jnp.finfo(loss.dtype).eps * (jnp.abs(w) @ jnp.hypot(frame.centre, jnp.where(frame.varies, frame.unit, 0))).max()
+    )
+    moved = (step.reshape(form.K, -1) ** 2).sum(1).max()  # In a white design, the mean square of a logit's move.
     optimal = (grad @ step <= 1e-4 / n + 2e-7 * loss + rounding**2) & (moved < 0.01 + rounding**2)
     status = _status.first_failure(
         status,
-        (~jnp.isfinite(z).all(), Status.BAD_VALUES),
+        (~(frame.finite & jnp.isfinite(loss)), Status.BAD_VALUES),
         (~((level > 0) & (level < 1)), Status.BAD_OPTION),
         (~optimal, Status.NOT_OPTIMUM),
     )
 
     theta = append(w, b[:, None])
     theta, errors = _status.poison(
-        (theta - theta[reference][None] if form.K > 1 else theta, errors), ~unidentified[None]
+        (theta - theta[reference][None] if form.K > 1 else theta, errors), ~basis.unidentified[None]
     )
     reach = jax.scipy.special.ndtri((1 + level) / 2) * errors
     p_values = jax.scipy.special.erfc(jnp.abs(theta / errors) / 2**0.5)
     tables = (theta, errors, theta / errors, p_values, jnp.exp(theta), jnp.exp(theta - reach), jnp.exp(theta + reach))
-    null_loss = -classes @ jnp.log(classes) if form.fit_intercept else jnp.log(len(classes)).astype(z.dtype)
+    null_loss = -classes @ jnp.log(classes) if form.fit_intercept else jnp.log(len(classes)).astype(loss.dtype)
     deviance = 2 * n * loss
-    scalars = deviance, 2 * n * null_loss, deviance + 2 * free.sum().astype(z.dtype), n
+    scalars = deviance, 2 * n * null_loss, deviance + 2 * free.sum().astype(loss.dtype), n
     statistics = Wald._make([*(programs.to_params(table[:, :-1], table[:, -1]) for table in tables), *scalars])
     return _status.poison(statistics, status == Status.OK), status

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from support import by_precision
+from support import by_precision, labelled
 
 import jaxlin
 from jaxlin import inference, logistic, softmax
@@ -28,6 +28,16 @@ def test_logistic_equals_statsmodels_on_repeated_rows(kind, cov_type, dtype):
     expected = (peer.params, peer.bse, peer.tvalues, peer.pvalues, np.exp(peer.params), *np.exp(peer.conf_int(0.1)).T)
     assert_allclose([flat(table) for table in found[:7]], expected, rtol=by_precision(dtype, 2e-3, 1e-6))
     assert_allclose(found[7:], [-2 * peer.llf, -2 * peer.llnull, peer.aic, len(rows)], rtol=1e-5)
+
+
+def test_many_rows_are_summed_in_blocks():
+    X, y = labelled(50_001, 4)
+    weights = np.r_[0, np.ones(50_000)]
+    X[0] = np.nan
+    peer = sm.Logit(y[1:], sm.add_constant(X[1:])).fit(disp=0, cov_type="HC0")
+    params, _ = logistic.fit(X, y, sample_weight=weights)
+    errors = inference.standard_errors(params, X, y, sample_weight=weights, kind="sandwich")
+    assert_allclose(flat(errors), peer.bse, rtol=1e-3)
 
 
 def test_softmax_contrasts_equal_statsmodels_on_anes96(dtype):
