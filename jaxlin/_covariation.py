@@ -1,6 +1,7 @@
 """The PLS recursion (Dayal and MacGregor's kernel algorithm), on any way to multiply by the covariance."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jaxlin._moments import Moments
 Product = Callable[[jax.Array, jax.Array], jax.Array]
 
 _MOST_COPIED = 1 << 18  # Up to this many elements, a scaled copy of X costs next to nothing.
+_MOST_CAREFUL = 1 << 15  # Up to this many, so does the careful product.
 _MOST_REFRESHED = 16  # Up to this many targets, measuring the residual's covariance anew is nearly free.
 
 
@@ -64,7 +66,7 @@ def through_rows(share: jax.Array, X: jax.Array, Y: jax.Array, x: Scaling, y: Sc
 
 def wants_covariance(n: int, d: int, k: int) -> bool:
     """Whether forming XᵀX is quicker than a pass over X for each of k components."""
-    return n * d > _MOST_COPIED and d <= min(n, 25 * k)
+    return n * d > _MOST_CAREFUL and d <= min(n, 25 * k)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -75,7 +77,7 @@ def strongest_components(
 
     The quick product is the covariance if X's `scatter` is full, and otherwise reads X as it lies, uncentred.
     """
-    m = Y.shape[1]
+    (n, d), m = X.shape, Y.shape[1]
 
     def careful() -> Components:
         return extract(through_rows(share, X, Y, x, y), x, m, k)
@@ -86,12 +88,14 @@ def strongest_components(
     def product(u: jax.Array, v: jax.Array) -> jax.Array:
         if scatter.ndim == 2:
             return (u * x.deviation[None]) @ scatter * x.deviation[None]
-        return in_place(_linalg.contract_centred(u * inverse[None], X, x.mean, axis=1))
+        return in_place(_linalg.contract_centred(u * inverse[None], X, x.mean, axis=1) + v @ targets)
 
-    if X.size <= _MOST_COPIED:
+    if X.size <= _MOST_CAREFUL:
         return careful(), jnp.asarray(True)
-    inverse = jnp.where(x.deviation > 0, 1 / x.unit, 0)
-    found = extract(product, x, m, k, cross=in_place(y.apply(Y).T))
+    inverse, targets = jnp.where(x.deviation > 0, 1 / x.unit, 0), y.apply(Y).T
+    # Mere deflation lets rounding outside the span of the rows grow, by up to √(d/n) with each component.
+    drifts = k * math.log(d / n) / 2 > math.log(0.03 / jnp.finfo(X.dtype).eps)
+    found = extract(product, x, m, k, cross=None if drifts else in_place(targets))
     return _loop.otherwise(is_accurate(found, x), found, careful)
 
 
