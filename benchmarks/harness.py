@@ -4,6 +4,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -103,3 +104,15 @@ def regression(n, d, dtype, correlated):
     X, rng = features(n, d, dtype, correlated), np.random.default_rng(1)
     signal = X @ rng.standard_normal(d).astype(dtype)
     return X, (signal / signal.std() + 0.3 * rng.standard_normal(n)).astype(dtype)
+
+
+def mixture(n, d, dtype):
+    """Mixtures of as many Laplace as uniform sources, and their mixing matrix."""
+    rng = np.random.default_rng(0)
+    mixing = rng.standard_normal((d, d))
+    return (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(dtype), mixing
+
+
+def against(function, *arguments):
+    """A case's `peers`, when one function at its defaults is the only one."""
+    return lambda _: {getattr(function, "func", function).__module__.partition(".")[0]: partial(function, *arguments)}

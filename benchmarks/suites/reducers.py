@@ -8,7 +8,7 @@ from picard import picard
 from sklearn.decomposition import PCA, FastICA
 from sklearnex.decomposition import PCA as IntelPCA
 
-from benchmarks.harness import Case, calibrate, describe, features, regression
+from benchmarks.harness import Case, calibrate, describe, features, mixture, regression
 from jaxlin import ica, pca, pls
 
 
@@ -27,9 +27,7 @@ def pca_cases(dtype, shapes):
 
 def ica_cases(dtype, shapes):
     for n, d in shapes:
-        rng = np.random.default_rng(0)
-        mixing = rng.standard_normal((d, d))
-        X = (np.c_[rng.laplace(size=(n, d // 2)), rng.uniform(-1, 1, (n, d - d // 2))] @ mixing.T).astype(dtype)
+        X, mixing = mixture(n, d, dtype)
         yield Case("ICA", f"{n}×{d}", partial(ica.fit, X), partial(ica_peers, X, mixing))
 
 
