@@ -18,7 +18,7 @@ from jaxlin._types import Converted, Data
 _ALIGNMENT = 64  # XLA's CPU client reads a buffer aligned like this in place, and copies others slowly.
 _TILE = 1 << 16  # Elements that stay in cache while a copy changes their order.
 _FEWEST_LEVELS = 64  # A column whose range spans fewer float32 steps than this counts as flattened.
-_NUMERIC_COLUMN = re.compile(r"u?int\d|float|double|bool|decimal|object", re.IGNORECASE)
+_NUMERIC_COLUMN = re.compile(r"u?int\d|float|double|bool|decimal|object")
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
@@ -30,7 +30,7 @@ def to_float(data: Data, name: str, dtype: Any = None, *, keep_spread: bool = Fa
     """
     array = to_numeric(data, name)
     if dtype is None:
-        narrow = array.dtype.itemsize <= 4 and jnp.issubdtype(array.dtype, jnp.floating)
+        narrow = array.dtype.itemsize <= 4 and array.dtype.kind not in "biu"
         dtype = _FLOAT32 if narrow else jax.dtypes.canonicalize_dtype(_FLOAT64)
     if keep_spread and dtype == _FLOAT32 != array.dtype and isinstance(array, np.ndarray):
         refuse_flattened(array, data, name)
@@ -46,8 +46,8 @@ def to_numeric(data: Data, name: str) -> Converted:
         array = data
     elif hasattr(data, "tocsr") or hasattr(data, "todense"):
         raise InputError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
-    elif hasattr(data, "columns") and hasattr(data, "dtypes"):
-        array = _from_table(data, name)
+    elif hasattr(data, "columns") and (dtypes := getattr(data, "dtypes", None)) is not None:
+        array = _from_table(data, list(dtypes), name)
     elif isinstance(data, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(data), np.nan, to_numeric(data.data, name))
     else:
@@ -109,18 +109,17 @@ def _from_sequence(data: Data, name: str) -> Converted:
         raise InputError(f"{name} is ragged: its rows must all have the same length.") from error
 
 
-def _from_table(table: Data, name: str) -> np.ndarray:
-    dtypes = list(table.dtypes)
-    kinds = set(dtypes)
-    if refused := [kind for kind in kinds if not _NUMERIC_COLUMN.match(str(kind))]:
+def _from_table(table: Data, dtypes: list[Any], name: str) -> np.ndarray:
+    kinds = {kind: str(kind).lower() for kind in set(dtypes)}
+    if refused := [kind for kind, text in kinds.items() if not _NUMERIC_COLUMN.match(text)]:
         index = next(i for i, kind in enumerate(dtypes) if kind in refused)
         raise InputError(
             f"{name} {column_name(table, index)} has type {dtypes[index]}, not numbers. Drop it or convert "
             "it: text and categories to indicator columns (get_dummies), dates to elapsed time."
         )
-    narrow = {str(kind).lower() for kind in kinds} <= {"float32", "float16", "bool", "boolean"}
-    narrow &= any("float" in str(kind).lower() for kind in kinds)
-    if not hasattr(table, "iloc") or any(str(kind).startswith(("object", "decimal")) for kind in kinds):
+    narrow = set(kinds.values()) <= {"float32", "float16", "bool", "boolean"}
+    narrow &= any("float" in text for text in kinds.values())
+    if not hasattr(table, "iloc") or any(text.startswith(("object", "decimal")) for text in kinds.values()):
         return table.to_numpy()
     missing = {} if all(isinstance(kind, np.dtype) for kind in kinds) else {"na_value": np.nan}
     return table.to_numpy(dtype=_FLOAT32 if narrow else _FLOAT64, **missing)
@@ -169,11 +168,12 @@ def _is_narrow(table: np.ndarray) -> np.ndarray:
 
 
 def _aligned(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    small = array.size < _TILE
+    if array.dtype == dtype and array.flags.c_contiguous and (small or array.ctypes.data % _ALIGNMENT == 0):
+        return array
     with np.errstate(over="ignore"):  # The infinity is reported later, with its column.
-        if array.size < _TILE:
-            return array.astype(dtype, order="C", copy=False)
-        if array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
-            return array
+        if small:
+            return array.astype(dtype, order="C")
         size = array.size * dtype.itemsize
         buffer = np.empty(size + _ALIGNMENT, np.uint8)
         start = -buffer.ctypes.data % _ALIGNMENT

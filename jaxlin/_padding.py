@@ -31,8 +31,7 @@ def pad_rows(*arrays: Data, multiple: int, sample_weight: Data | None = None) ->
     extra = -n % _inputs.count(multiple, "multiple")
     weights = _inputs.vector(np.ones(n, np.float32) if sample_weight is None else sample_weight, "sample_weight", n)
 
-    def pad(array: Converted, mode: str) -> Converted:
-        library = jnp if isinstance(array, jax.Array) else np
-        return library.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode)
+    def extend(array: Converted, rows: Converted) -> Converted:
+        return (jnp if isinstance(array, jax.Array) else np).concatenate([array, rows.repeat(extra, axis=0)])
 
-    return *(pad(table, "edge") for table in tables), pad(weights, "constant")
+    return *(extend(table, table[-1:]) for table in tables), extend(weights, np.zeros(1, weights.dtype))
