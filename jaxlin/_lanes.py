@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxlin import _rows
 from jaxlin._compile import precise
 
 State = TypeVar("State")
@@ -50,9 +51,16 @@ def in_turn(function: Callable[..., State], blank: State, *args: Any) -> State:
 
 
 def alone_or_together(alone: Callable[..., State], together: Callable[..., State], *args: Any) -> State:
-    """Call `alone(*args)`, or under `vmap`, the equivalent `together(*args)`."""
+    """Call `alone(*args)`, or under `vmap`, the equivalent `together(*args)`.
+
+    Lanes that each have a large table of their own gain nothing from each other, and run alone, in turn.
+    """
 
     def batched(size: int, cut: Any, args: Any) -> State:
+        leaves = zip(jax.tree.leaves(args), jax.tree.leaves(cut))
+        largest, has_lanes = max((array.size // size if is_cut else array.size, is_cut) for array, is_cut in leaves)
+        if has_lanes and largest >= _rows.BLOCK_ELEMENTS // 4 and not _rows.is_on_mesh(*jax.tree.leaves(args)):
+            return jax.lax.map(lambda place: alone(*_lane(place, cut, args)), jnp.arange(size))
         return jax.vmap(lambda args: together(*args), [jax.tree.map(lambda is_cut: 0 if is_cut else None, cut)])(args)
 
     return _with_rule(alone, batched, args)

@@ -13,8 +13,8 @@ from jaxlin._compile import is_for_cpu, precise
 from jaxlin._status import poison
 
 GRAM_ROWS = 2048  #: The fewest rows in a block for which a Gram product outweighs adding it up.
-SPLIT_FROM = 384  #: The fewest columns for which a Gram product gains from its symmetry.
-_MOST_CACHED = 1 << 22
+SPLIT_FROM = 320  #: The fewest columns for which a Gram product gains from its symmetry.
+_MOST_CACHED = 1 << 22  # A matrix of more elements is read from memory for each product.
 _MOST_UNTHREADED = 64  # On a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's.
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _haste, _linalg, _loop, _rows
+from jaxlin import _haste, _lanes, _linalg, _loop, _rows
 from jaxlin._compile import precise
 
 
@@ -60,8 +60,14 @@ def moments(share: jax.Array, X: jax.Array, full: bool = False) -> Moments:
     """The mean with the variances, or if `full` the covariance. `share` sums to 1.
 
     A few rows suggest a frame, and one pass measures in it. Only if that shows the frame to have been far off
-    is the pass made again, in a better one.
+    is the pass made again, in a better one. Lanes run a few at a time, so that their blocks stay in cache too.
     """
+    if _rows.is_on_mesh(share, X):
+        return _measured(full, share, X)
+    return _lanes.few_at_once(functools.partial(_measured, full), max(1, _rows.BLOCK_ELEMENTS // X.size), share, X)
+
+
+def _measured(full: bool, share: jax.Array, X: jax.Array) -> Moments:
     tiny, d = jnp.finfo(X.dtype).tiny, X.shape[1]
 
     def squares(Z: jax.Array) -> jax.Array:  # XLA's CPU sums down a few long rows are slow.

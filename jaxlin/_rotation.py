@@ -57,8 +57,8 @@ class White(NamedTuple):
         share, k = share / share.sum(), X.shape[1] if self.whitening is None else len(self.whitening)
         Z = self.sources(jnp.eye(k, dtype=X.dtype), share, X).T
         Z -= (share @ Z)[None]
-        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(_linalg.gram(Z * jnp.sqrt(share)[:, None])))
-        return White(share, Z @ ((vectors * jax.lax.rsqrt(jnp.maximum(values, 0.25))[None]) @ vectors.T))
+        values, vectors = _linalg.eigh(_linalg.gram(Z * jnp.sqrt(share)[:, None]))
+        return White(share, Z @ ((vectors.T * jax.lax.rsqrt(jnp.maximum(values, 0.25))[None]) @ vectors))
 
 
 class Task(NamedTuple):
@@ -100,8 +100,9 @@ def optimise(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """From the rotation W (k, k) to a local minimum: the rotation, the excesses, the passes, and success."""
 
-    stride = min(len(white.X) // (100 * len(W) + 1000), 24)
-    sample = white.sample(stride) if stride >= 3 and len(W) > 1 else None
+    k = len(W)
+    stride = min(len(white.X) // (k * (k + 40) + 500), 24)  # From fewer rows, the sources take longer to find.
+    sample = white.sample(stride) if stride >= 3 and k > 1 else None
 
     def attempt(state: tuple[_Point, jax.Array, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
         point, escape, n_iter, _ = state

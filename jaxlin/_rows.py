@@ -1,5 +1,6 @@
 """Passes over weighted rows, in blocks that stay in cache and on the device that holds them."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from jax import lax
 
 from jaxlin._compile import precise
 
-_BLOCK_ELEMENTS = 1 << 19
+BLOCK_ELEMENTS = 1 << 19  #: The size of a block, which stays in cache with its temporaries.
 
 
 def shares(weights: jax.Array | None, X: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -49,7 +50,7 @@ def total(
     rows that it has in common with the one before. Reverse-mode differentiation of this loop is slow:
     derivative rules call `term` on all rows instead.
     """
-    size = max(rows, _BLOCK_ELEMENTS // max(X.shape[1 + axis], 32))
+    size = max(rows, BLOCK_ELEMENTS // max(X.shape[1 + axis], 32))
     combine, reduce = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
 
     def over_shard(share: jax.Array, *arrays: Any) -> Any:
@@ -80,30 +81,37 @@ def total(
     return jax.tree.map(lambda sums: reduce(sums, 0), jax.vmap(over_shard)(*_split(n_shards(X), share, X, *more)))
 
 
-@jax.custom_jvp
-def project(X: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array:
-    """(X - centre) @ directions.T, shape (n, k), centring a block at a time where that spares a copy of X."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def each(function: Callable[..., jax.Array], X: jax.Array, *args: Any) -> jax.Array:
+    """`function(X, *args)`, which treats each row apart, a block at a time so that no temporary has X's size."""
+    n, length = len(X), max(32, BLOCK_ELEMENTS // X.shape[1])
+    if n <= 2 * length or is_on_mesh(X):
+        return function(X, *args)
 
-    def rows(X: jax.Array) -> jax.Array:
-        return jnp.einsum("nd,kd->nk", X - centre[None], directions)
-
-    n, length = len(X), max(32, _BLOCK_ELEMENTS // X.shape[1])
-    if n <= 2 * length or not jax.typeof(X).sharding.mesh.empty:
-        return rows(X)
-
-    def fill(i: jax.Array, scores: jax.Array) -> jax.Array:
+    def fill(i: jax.Array, results: jax.Array) -> jax.Array:
         start = jnp.minimum(i * length, n - length)
-        return lax.dynamic_update_slice_in_dim(scores, rows(lax.dynamic_slice_in_dim(X, start, length)), start, 0)
+        block = function(lax.dynamic_slice_in_dim(X, start, length), *args)
+        return lax.dynamic_update_slice_in_dim(results, block, start, 0)
 
-    return lax.fori_loop(
-        0, -(-n // length), fill, jnp.zeros((n, len(directions)), jnp.result_type(X, centre, directions))
+    return lax.fori_loop(0, -(-n // length), fill, jnp.zeros_like(jax.eval_shape(function, X, *args)))
+
+
+@each.defjvp
+@precise
+def _each_jvp(function: Callable[..., jax.Array], primals: Any, tangents: Any) -> Any:
+    return jax.jvp(function, primals, tangents)
+
+
+def project(X: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array:
+    """(X - centre) @ directions.T, shape (n, k)."""
+    return each(
+        lambda X, centre, directions: jnp.einsum("nd,kd->nk", X - centre[None], directions), X, centre, directions
     )
 
 
-@project.defjvp
-@precise
-def _project_jvp(primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda X, centre, directions: (X - centre[None]) @ directions.T, primals, tangents)
+def expand(Z: jax.Array, centre: jax.Array, directions: jax.Array) -> jax.Array:
+    """Z @ directions + centre, shape (n, d), as one product: adding afterwards would take a second array that size."""
+    return jnp.pad(Z, [(0, 0), (0, 1)], constant_values=1) @ jnp.concatenate([directions, centre[None]])
 
 
 def tally(weights: jax.Array, cells: jax.Array, size: int) -> jax.Array:
@@ -125,6 +133,11 @@ def heaviest(share: jax.Array, X: jax.Array) -> jax.Array:
     share, X = _split(n_shards(X), share, X)
     candidates = jax.vmap(lambda share, X: X[share.argmax()])(share, X)
     return candidates[share.max(1).argmax()]
+
+
+def is_on_mesh(*arrays: jax.Array) -> bool:
+    """Whether any of them may be spread over devices, which a loop over its rows or lanes would serve in turn."""
+    return any(not jax.typeof(array).sharding.mesh.empty for array in arrays)
 
 
 def n_shards(X: jax.Array) -> int:

@@ -347,7 +347,7 @@ def _transform(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 @compiled_rowwise
 def _inverse(params: Params, S: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(S @ params["mixing"].T + params["mean"][None])
+    return _status.judge(_rows.expand(S, params["mean"], params["mixing"].T))
 
 
 @compiled_rowwise

@@ -230,10 +230,13 @@ def _transform(params: Params, X: jax.Array, *, whiten: bool) -> tuple[jax.Array
 @compiled_rowwise
 def _inverse(params: Params, Z: jax.Array, *, whiten: bool) -> tuple[jax.Array, jax.Array]:
     components = params["components"] * params["scale"][:, None] if whiten else params["components"]
-    return _status.judge(Z @ components + params["mean"][None])
+    return _status.judge(_rows.expand(Z, params["mean"], components))
 
 
 @compiled_rowwise
 def _errors(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    centred, components = X - params["mean"][None], params["components"]
-    return _status.judge(((centred - (centred @ components.T) @ components) ** 2).sum(1))
+    def distances(X: jax.Array, mean: jax.Array, components: jax.Array) -> jax.Array:
+        centred = X - mean[None]
+        return ((centred - (centred @ components.T) @ components) ** 2).sum(1)
+
+    return _status.judge(_rows.each(distances, X, params["mean"], params["components"]))

@@ -98,10 +98,14 @@ def test_programs_ask_for_full_precision_and_have_no_callback(model):
     def total(X):
         return model.transform(fit(model, X)[0], X).sum()
 
-    program = jax.jit(jax.vmap(jax.value_and_grad(total))).lower(np.stack([X, X])).as_text()
-    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-    assert products and all("HIGHEST" in line for line in products)
-    assert "callback" not in program
+    total(X)  # What this traced for the CPU alone must not find its way into the programs below.
+    for lowered in (
+        jax.jit(jax.vmap(jax.value_and_grad(total))).lower(np.stack([X, X])),
+        jax.jit(lambda: total(X)).lower(),
+    ):
+        products = [line for line in lowered.as_text().splitlines() if "stablehlo.dot_general" in line]
+        assert products and all("HIGHEST" in line for line in products)
+        assert "callback" not in lowered.as_text()
 
 
 @every_model

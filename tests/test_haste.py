@@ -6,7 +6,7 @@ import pytest
 from support import assert_same, labelled, no_compiling, objective, reference_fit
 
 import jaxlin
-from jaxlin import _haste, _linalg, _loop, _status, logistic, pca, pls, softmax
+from jaxlin import _haste, _loop, _status, logistic, pca, pls, softmax
 
 
 def test_the_fallback_is_traced_only_once_it_is_needed():
@@ -63,26 +63,16 @@ def test_large_fits_reach_the_optimum_alone_and_in_a_sweep(kind, d, rng):
         assert objective({name: lanes[1] for name, lanes in path.items()}, X, y, 1.0) < best * (1 + 1e-6)
 
 
-def test_the_nearest_rotation(dtype, rng):
-    left, _, right = np.linalg.svd(rng.standard_normal((6, 6)))
-    for size in (1e-6, 1, 1e6):
-        matrix = (left * np.geomspace(size, size / 100, 6) @ right).astype(dtype)
-        assert_same(_linalg.polar(matrix), left @ right, 200 * np.finfo(dtype).eps)
-    assert np.isnan(_linalg.polar(np.diag([1.0, 0.0]).astype(dtype))).all()
+def test_very_wide_pls_stays_in_the_span_of_the_rows_without_its_fallback(rng):
+    X, y = rng.standard_normal((41, 9001), np.float32), rng.standard_normal(41, np.float32)
+    with _haste._HASTY(True):
+        params, info = jax.jit(lambda X, y: pls.fit(X, y, n_components=10, scale=False))(X, y)
+    assert info.ok
+    assert_same(params["w"] * 100, np.linalg.pinv(np.float64(X) - X.mean(0, float), 1e-9) @ (y - y.mean()) * 100, 1e-4)
 
 
-@pytest.mark.parametrize("spectrum", ["flat", "tied", "spiked", "steep", "low rank"])
-def test_leading_eigenpairs_are_right_or_declined(spectrum, dtype, rng):
-    values = {
-        "flat": np.linspace(1.1, 1, 150),
-        "tied": np.r_[[3.0] * 5, np.linspace(2, 1, 145)],
-        "spiked": np.r_[300, 50, np.linspace(1.5, 0.5, 148)],
-        "steep": 0.5 ** np.arange(150),
-        "low rank": np.r_[7:0:-1, [0] * 143],
-    }[spectrum]
-    basis = np.linalg.qr(rng.standard_normal((150, 150)))[0]
-    found, vectors, converged = _linalg.leading((basis * values @ basis.T).astype(dtype), 5)
-    assert converged or spectrum in ("steep", "low rank")
-    if converged:
-        np.testing.assert_allclose(found, values[:5], rtol=1e-4)
-        assert abs(vectors @ basis[:, 5:]).max() < (1e-3 if dtype == np.float32 else 1e-9)
+def test_lanes_that_each_have_a_large_table():
+    X, y = labelled(6000, 50)
+    tables, labels = X.reshape(2, -1, 50), y.reshape(2, -1)
+    found, _ = jax.vmap(lambda X, y: logistic.fit(X, y, l2=1.0))(tables, labels)
+    assert_same({name: lanes[1] for name, lanes in found.items()}, reference_fit(tables[1], labels[1], 1.0), 2e-3)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxlin import _linalg
 from jaxlin._glm.objective import Objective, Point, Rows, Source, logits, pull_back
 
 Span = tuple[jax.Array, jax.Array]  #: a basis (p, p) that whitens the design, and which of its columns are null
@@ -13,9 +14,9 @@ Span = tuple[jax.Array, jax.Array]  #: a basis (p, p) that whitens the design, a
 def span(design: jax.Array, share: jax.Array) -> Span:
     """Whiten the design (n, p), leaving out the directions that collinearity makes null."""
     design, share = jax.lax.stop_gradient((design, share))
-    values, vectors = jnp.linalg.eigh((design * share[:, None]).T @ design)
-    null = values <= 8 * jnp.finfo(design.dtype).eps * values[-1]
-    return vectors * jnp.where(null, 0, jax.lax.rsqrt(values))[None], null
+    values, vectors = _linalg.eigh((design * share[:, None]).T @ design)
+    null = values <= 8 * jnp.finfo(design.dtype).eps * values[0]
+    return vectors.T * jnp.where(null, 0, jax.lax.rsqrt(values))[None], null
 
 
 def penalty(z: jax.Array, design: jax.Array, share: jax.Array, count: jax.Array, span: Span) -> jax.Array:

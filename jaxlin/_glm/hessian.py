@@ -82,7 +82,7 @@ def _goes_by_rows(rows: Rows, theta: jax.Array) -> bool:
 
 def _block(objective: Objective, theta: jax.Array, share: jax.Array, X: jax.Array, y: jax.Array) -> tuple:
     design = objective.design(share, X)
-    z = jnp.einsum("kp,np->kn", theta, design)
+    z = _linalg.contract(theta, design, axis=1)
     terms = likelihood.terms(z, y)
     weights = terms.curvature * share[None]
     coupled = theta.size <= MOST_COUPLED
@@ -115,7 +115,7 @@ def _factor_by_rows(
     away from the columns of [Aᵀ; I]. QR finds that without squaring A, so the damping can be far smaller.
     """
     design = objective.design(rows.share, rows.X)
-    (n, p), z = design.shape, jnp.einsum("kp,np->kn", theta, design)
+    (n, p), z = design.shape, _linalg.contract(theta, design, axis=1)
     weights = likelihood.terms(z, rows.y).curvature * rows.share[None]
     diagonal = weights @ design**2
     floor = objective.ridge + damping * diagonal

@@ -19,7 +19,8 @@ class Terms(NamedTuple):
 def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
     """Each row's loss (n,), in the form to differentiate."""
     if len(logits) == 1:
-        return y * jax.nn.softplus(-logits[0]) + (1 - y) * jax.nn.softplus(logits[0])
+        label = jax.lax.stop_gradient(y)  # The second term is zero, and carries the derivative in y.
+        return jax.nn.softplus((1 - 2 * label) * logits[0]) + (label - y) * logits[0]
     gaps = logits - _of_label(logits, y)
     top = jax.lax.stop_gradient(gaps.max(0))
     return top + jnp.log1p(jnp.where(one_hot(y, len(logits)), 0, jnp.exp(gaps - top[None])).sum(0) + jnp.expm1(-top))

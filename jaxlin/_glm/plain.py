@@ -39,7 +39,7 @@ def solve(rows: Rows, objective: Objective, theta: jax.Array, limits: Limits) ->
         theta = old.theta + old.move
         terms = likelihood.at(theta, design, y)
         penalty, pull = objective.penalty(theta)
-        loss, grad = terms.loss @ share + penalty, (terms.residual * share[None]) @ design + pull
+        loss, grad = terms.loss @ share + penalty, _linalg.contract(terms.residual * share[None], design, axis=0) + pull
         matrix = hessian.dense(design, share, y, terms) + identity * ridge[None]
         if K > 1:  # A shift of every class alike has no gradient, so any curvature will do for it.
             matrix += jnp.tile(jnp.diag(jnp.diagonal(matrix).reshape(K, p).mean(0) / K), (K, K))
@@ -66,7 +66,7 @@ def solve(rows: Rows, objective: Objective, theta: jax.Array, limits: Limits) ->
     rounding = jnp.broadcast_to(100 * jnp.finfo(zero.dtype).eps + hessian.noise(objective), (K, p)).ravel()
     probes = _linalg.normal(None, (K * p, 4), zero.dtype) * (jnp.sqrt((end.lower**2).sum(1) * rounding))[:, None]
     clear = (_forward(end.lower, probes) ** 2).sum() < 4
-    sure = converged & clear & (jnp.abs(jnp.einsum("kp,np->kn", end.move, design)).max() < STILL / min(K, 2))
+    sure = converged & clear & (jnp.abs(_linalg.contract(end.move, design, axis=1)).max() < STILL / min(K, 2))
     found = objective.project(jnp.where(sure, end.theta + end.move, theta))
     return begin(objective, found)._replace(
         loss=end.loss - end.gain / 2, n_iter=jnp.where(sure, n_iter, 0), converged=sure

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _loop, _moments, _rows, _status
+from jaxlin import _linalg, _loop, _moments, _rows, _status
 from jaxlin._compile import compiled
 from jaxlin._glm import firth, implicit, likelihood, solve
 from jaxlin._glm.newton import Limits, Progress
@@ -142,7 +142,7 @@ def _objective(problem: Problem, form: Form) -> Any:
 
     def value(params: Params) -> jax.Array:
         w, b = from_params(params)
-        z = jnp.einsum("kd,nd->kn", w, X) + (b[:, None] if form.fit_intercept else 0)
+        z = _linalg.contract(w, X, axis=1) + (b[:, None] if form.fit_intercept else 0)
         total = likelihood.cross_entropy(z, problem.y) @ problem.share + problem.penalty(w)
         return total + firth.penalty(z[0], design, problem.share, problem.n, span) if form.firth else total
 

@@ -15,7 +15,7 @@ from jaxlin import _linalg
 from jaxlin._glm import lasso
 from jaxlin._glm.objective import Model, Objective, Point, Rows, append
 
-Spectrum = tuple[jax.Array, jax.Array]  #: eigenvalues (d,) and eigenvectors (d, d) of the correlations
+Spectrum = tuple[jax.Array, jax.Array]  #: eigenvalues (d,) and eigenvectors (d, d), as rows, of the correlations
 
 #: Takes the curvature (K, 1), w (K, d) and the gradient in w. Returns the step, and the model's curvature along w.
 _Inverse = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
@@ -43,8 +43,8 @@ def estimate(rows: Rows, objective: Objective, alone: bool) -> Model:
 
 def decompose(gram: jax.Array) -> Spectrum:
     """The spectrum of a Gram matrix scaled to a unit diagonal."""
-    values, vectors = jnp.linalg.eigh(_correlation(gram), symmetrize_input=False)
-    return jnp.maximum(values, 10 * jnp.finfo(gram.dtype).eps * values[-1]), vectors
+    values, vectors = _linalg.eigh(_correlation(gram))
+    return jnp.maximum(values, 10 * jnp.finfo(gram.dtype).eps * values[0]), vectors
 
 
 def diagonal(objective: Objective) -> Model:
@@ -65,12 +65,12 @@ def spectral(objective: Objective, spectrum: Spectrum) -> Model:
 
     def invert(curvature: jax.Array, w: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         fix, stiffness = jnp.sqrt((curvature + typical) / (curvature + ridge)), curvature * values[None] + typical
-        step = jnp.einsum("ke,de->kd", (slope * fix) @ vectors / stiffness, vectors) * fix
-        return step, (stiffness * ((w / fix) @ vectors) ** 2).sum()
+        step = (_linalg.contract(slope * fix, vectors, axis=1) / stiffness) @ vectors * fix
+        return step, (stiffness * _linalg.contract(w / fix, vectors, axis=1) ** 2).sum()
 
     if (penalty := objective.lasso) is None:
         return _smooth(objective, invert)
-    correlation = (vectors * values[None]) @ vectors.T
+    correlation = (vectors.T * values[None]) @ vectors
 
     def proximal(point: Point, grad: jax.Array) -> jax.Array:
         curvature = point.curvature[:, None]

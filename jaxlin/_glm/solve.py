@@ -127,15 +127,15 @@ def _in_row_space(rows: Rows, objective: Objective, theta: jax.Array, l2: jax.Ar
     size, eps = objective.unit.max(), jnp.finfo(theta.dtype).eps
     relative, ridge = (objective.unit / size)[None], l2 / size / size
     kernel = _moments.row_gram(rows.share, rows.X, objective.centre, size)
-    values, vectors = jnp.linalg.eigh(jnp.nan_to_num(kernel), symmetrize_input=False)
-    kept = values > 30 * eps * values[-1]
-    complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (3e3 * eps * values[-1] * rows.share.max() < ridge)
+    values, vectors = _linalg.eigh(kernel)
+    kept = values > 30 * eps * values[0]
+    complete = (kept.sum() >= (rows.share != 0).sum() - 1) | (3e3 * eps * values[0] * rows.share.max() < ridge)
     inverse = jnp.where(kept, jax.lax.rsqrt(values), 0)
-    scores = Rows(rows.share, vectors * (values * inverse)[None], rows.y)
+    scores = Rows(rows.share, vectors.T * (values * inverse)[None], rows.y)
 
     def to_columns(w: jax.Array) -> jax.Array:
         """From weights (K, n) on the scores to coefficients (K, d) on the columns."""
-        dual = jnp.where(rows.share[None] != 0, jnp.einsum("ke,ne->kn", w * inverse[None], vectors), 0)
+        dual = jnp.where(rows.share[None] != 0, (w * inverse[None]) @ vectors, 0)
         return _linalg.contract_centred(dual, rows.X, objective.centre, axis=0) / size * relative
 
     unit = jnp.where(kept, jnp.sqrt(rows.share @ scores.X**2), 1)
@@ -152,7 +152,7 @@ def _in_row_space(rows: Rows, objective: Objective, theta: jax.Array, l2: jax.Ar
     def invert(point: Point, grad: jax.Array) -> jax.Array:
         slope = grad[:, :-1] * relative / size
         on_rows = _linalg.contract_centred(slope, rows.X, objective.centre, axis=1)
-        on_scores = jnp.where(rows.share[None] != 0, on_rows, 0) @ vectors * inverse[None]
+        on_scores = jnp.where(rows.share[None] != 0, on_rows, 0) @ vectors.T * inverse[None]
         curvature = point.curvature[:, None]
         return append(to_columns(on_scores / (curvature * unit[None] ** 2 + ridge)), grad[:, -1:] / curvature)
 
