@@ -80,4 +80,4 @@ def _with_rule(single: Callable[..., State], batched: Callable[[int, Any, Any], 
 
 
 def _lane(place: jax.Array, cut: Any, args: Any) -> Any:
-    return jax.tree.map(lambda array, is_cut: array[place] if is_cut else jnp.asarray(array), args, cut)
+    return jax.tree.map(lambda array, is_cut: jnp.asarray(array)[place] if is_cut else jnp.asarray(array), args, cut)
