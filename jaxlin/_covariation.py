@@ -78,25 +78,33 @@ def strongest_components(
     The quick product is the covariance if X's `scatter` is full, and otherwise reads X as it lies, uncentred.
     """
     (n, d), m = X.shape, Y.shape[1]
+    inverse = jnp.where(x.deviation > 0, 1 / x.unit, 0)
 
     def careful() -> Components:
         return extract(through_rows(share, X, Y, x, y), x, m, k)
 
-    def in_place(variables: jax.Array) -> jax.Array:
+    def by_covariance(u: jax.Array, _: jax.Array) -> jax.Array:
+        return (u * x.deviation[None]) @ scatter * x.deviation[None]
+
+    def with_targets(share: jax.Array, X: jax.Array, Y: jax.Array) -> jax.Array:
+        Z, T = _rows.present(share, x.apply(X)), _rows.present(share, y.apply(Y))
+        return _linalg.contract(T.T * share[None], Z, axis=0)
+
+    def with_columns(variables: jax.Array) -> jax.Array:
         return _linalg.contract_centred(variables * share[None], X, x.mean, axis=0) * inverse[None]
 
-    def product(u: jax.Array, v: jax.Array) -> jax.Array:
-        if scatter.ndim == 2:
-            return (u * x.deviation[None]) @ scatter * x.deviation[None]
-        return in_place(_linalg.contract_centred(u * inverse[None], X, x.mean, axis=1) + v @ targets)
+    def in_place(u: jax.Array, v: jax.Array) -> jax.Array:
+        return with_columns(_linalg.contract_centred(u * inverse[None], X, x.mean, axis=1) + v @ y.apply(Y).T)
 
     if X.size <= _MOST_CAREFUL:
         return careful(), jnp.asarray(True)
-    inverse, targets = jnp.where(x.deviation > 0, 1 / x.unit, 0), y.apply(Y).T
+    if scatter.ndim == 2:
+        found = extract(by_covariance, x, m, k, cross=_rows.total(with_targets, share, X, Y))
+        return _loop.otherwise(is_accurate(found, x), found, careful)
     # Mere deflation lets rounding outside the span of the rows grow, by up to √(d/n) with each component.
     drifts = k * math.log(d / n) / 2 > math.log(0.03 / jnp.finfo(X.dtype).eps)
-    found = extract(product, x, m, k, cross=None if drifts else in_place(targets))
-    return _loop.otherwise(is_accurate(found, x), found, careful)
+    found = extract(in_place, x, m, k, cross=None if drifts else with_columns(y.apply(Y).T))
+    return _loop.otherwise(is_accurate(found, x) & _outweighs_means(found, x, y), found, careful)
 
 
 def is_accurate(found: Components, x: Scaling) -> jax.Array:
@@ -104,6 +112,13 @@ def is_accurate(found: Components, x: Scaling) -> jax.Array:
     reach, eps = jnp.abs(found.rotations), jnp.finfo(found.variance.dtype).eps
     rounding = eps * (reach @ x.deviation) ** 2 + _linalg.length(reach * x.noise[None]) * jnp.sqrt(found.variance)
     return (rounding < 3 * eps**0.5 * found.variance).all()
+
+
+def _outweighs_means(found: Components, x: Scaling, y: Scaling) -> jax.Array:
+    """Whether reading X uncentred added little rounding, or far less than any component's covariance with Y."""
+    noise, eps = _linalg.length(x.noise), jnp.finfo(x.noise.dtype).eps
+    least = (_linalg.length(found.y_loadings) * found.variance).min()
+    return (noise < 20 * eps * _linalg.length(x.deviation)) | (noise * _linalg.length(y.deviation) < eps**0.5 * least)
 
 
 @strongest_components.defjvp

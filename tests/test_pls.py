@@ -54,6 +54,16 @@ def test_large_fits_stay_accurate_with_large_means_and_low_rank(n, d, rng):
     )
 
 
+@pytest.mark.parametrize(("n", "d"), [(9000, 40), (3000, 120)])
+def test_one_column_whose_mean_dwarfs_its_spread(n, d, rng):
+    X = rng.standard_normal((n, d)) + 10 * rng.standard_normal((n, 1))
+    y = X[:, 1:].mean(1) + X[:, 1] - X[:, 2] + rng.standard_normal(n)
+    X[:, 0] += 1e5
+    X = X.astype(np.float32)
+    found, expected = pls.fit(X, y, n_components=2)[0]["weights"], peer(np.float64(X), y, 2).x_weights_.T
+    assert_allclose(abs(found), abs(expected), atol=1e-3)
+
+
 def test_explained_variance_and_vip_by_hand():
     X, y = data(60, 8, 0)
     params, _ = pls.fit(X, y, n_components=4)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn import cross_decomposition, decomposition, linear_model
 
 from benchmarks.classification import labelled
-from benchmarks.harness import Case, against, mixture, regression
+from benchmarks.harness import Case, against, describe, mixture, regression
 from benchmarks.suites import classifiers, reducers
 from jaxlin import ica, logistic, pca, pls, sklearn, softmax
 
@@ -40,7 +40,7 @@ def cases(dtype):
             ),
         ]:
             for way, *jobs in ways(fit, peers, data, estimator):
-                yield Case(name, f"{way}, {n}×{d}", *jobs)
+                yield Case(name, f"{way}, {describe(data[0].shape, True)}", *jobs)
 
 
 def ica_peers(mixing, X, result):

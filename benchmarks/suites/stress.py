@@ -17,6 +17,7 @@ import jaxlin
 from jaxlin import ica, logistic, pca, pls, softmax
 
 SHAPES = [(25, 3), (150, 10), (40, 150), (4000, 45), (1500, 50)]
+LARGE = [(900, 400), (60, 3000)]  # for the methods that PCA and PLS use only on many columns
 SEEDS = range(40)
 
 
@@ -97,10 +98,10 @@ def judge_pca(X, weights, _):
     return "right" if np.allclose(found, expected, rtol=1e-3, atol=1e-6 * expected[0]) else "wrong"
 
 
-def judge_pls(X, weights, logits):
+def judge_pls(X, weights, logits, k):
     y, Z = logits[:, 0].astype(X.dtype), standardised(X, weights)[0]
-    expected = PLSRegression(2, scale=False).fit(Z, np.repeat(y, weights)).predict(Z)
-    found = np.repeat(pls.predict(pls.fit(X, y, n_components=2, sample_weight=weights)[0], X), weights)
+    expected = PLSRegression(k, scale=False).fit(Z, np.repeat(y, weights)).predict(Z)
+    found = np.repeat(pls.predict(pls.fit(X, y, n_components=k, sample_weight=weights)[0], X), weights)
     return "right" if np.allclose(found, expected, atol=1e-3 * abs(expected).max()) else "wrong"
 
 
@@ -128,7 +129,8 @@ JUDGES = {
     "softmax, l2=0": lambda *data: judge_classifier(*data, 3, 0.0),
     "softmax, l2=1": lambda *data: judge_classifier(*data, 3, 1.0),
     "PCA": judge_pca,
-    "PLS": judge_pls,
+    "PLS, 2 components": lambda *data: judge_pls(*data, 2),
+    "PLS, up to 8 components": lambda X, *more: judge_pls(X, *more, min(8, X.shape[1] - 1)),
     "ICA": judge_ica,
 }
 VERDICTS = ["right", "refused truly", "refused falsely", "wrong"]
@@ -137,9 +139,10 @@ VERDICTS = ["right", "refused truly", "refused falsely", "wrong"]
 def main():
     print("| Fit | Precision | " + " | ".join(VERDICTS) + " | Faults (rows, seed) |\n" + "|---" * 7 + "|")
     for name, judge in JUDGES.items():
+        shapes = SHAPES + LARGE * name.startswith(("PCA", "PLS"))
         for dtype in ("float32", "float64"):
             with jax.enable_x64(dtype == "float64"), warnings.catch_warnings(action="ignore"):
-                verdicts = {(n, seed): judge(*problem(seed, n, d, dtype)) for n, d in SHAPES for seed in SEEDS}
+                verdicts = {(n, seed): judge(*problem(seed, n, d, dtype)) for n, d in shapes for seed in SEEDS}
             counts, faults = (Counter(verdicts.values()), [case for case, v in verdicts.items() if v in VERDICTS[2:]])
             print(
                 f"| {name} | {dtype} | "
