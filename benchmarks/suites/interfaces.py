@@ -1,4 +1,4 @@
-"""Each fit through each way of calling it, on shapes that no rule was tuned on."""
+"""Each fit through each way of calling it, on small and large data."""
 
 from functools import partial
 

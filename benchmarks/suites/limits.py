@@ -10,10 +10,16 @@ from benchmarks.harness import features, paused
 from jaxlin import _convert, _linalg, _moments, _rows
 
 SHAPES = [(569, 30), (5000, 500), (200_000, 100), (20_000, 1000)]
+
+
+def blocked_gram(X):
+    return _rows.total(lambda _, block: _linalg.gram(block), X[:, 0], X, rows=_linalg.GRAM_ROWS)
+
+
 OPERATIONS = {
     "means and variances": (lambda X: _moments.moments(_rows.shares(None, X)[0], X), lambda X: X.var(0)),
     "X @ w, then r @ X": (lambda X: (X @ X[0]) @ X,) * 2,
-    "XᵀX": (_linalg.gram, lambda X: X.T @ X),
+    "XᵀX": (blocked_gram, lambda X: X.T @ X),
     "a new array of X's size": (lambda X: X + 1,) * 2,
 }
 
