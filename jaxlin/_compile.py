@@ -20,7 +20,8 @@ _MAPPINGS = Path("/proc/self/maps")
 _MOST_MAPPINGS = 40_000
 
 _FOR_CPU = jax.make_user_context(False)
-# JAX 0.10 still has XLA's older code generator, which compiles in little over half the time, to code as fast.
+# JAX 0.10 still has XLA's older code generator, which compiles in little over half the time. Its code is as fast,
+# except for the exponentials of a softmax pass.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 with jax.core.eval_context():
