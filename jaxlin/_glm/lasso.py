@@ -57,9 +57,8 @@ def _working_block(
     design = objective.design(share, X)
     terms = likelihood.at(theta, design, y)
     chosen = design if len(columns) == design.shape[1] else design[:, columns]
-    return hessian.dense(chosen, share, y, terms), _linalg.contract(
-        (terms.curvature.sum(0) * share)[None], design, axis=0
-    )[0]
+    middle = _linalg.contract((terms.curvature.sum(0) * share)[None], design, axis=0)[0]
+    return hessian.dense(chosen, share, y, terms), middle
 
 
 def _working_set(objective: Objective, point: Point, size: int) -> jax.Array:

@@ -134,7 +134,7 @@ def evaluate_in_place(rows: Rows, objective: Objective, theta: jax.Array) -> Poi
     That is twice as fast, and accurate as long as no column's mean dwarfs its spread.
     """
     (share, X, y), (w, b) = rows, objective.from_theta(theta)
-    z = jnp.where(share[None] != 0, _linalg.contract(w, X, axis=1) + b[:, None], 0)
+    z = jnp.where(share[None] != 0, logits(append(w, b[:, None]), X), 0)
     loss, raw, *curvatures = _sums(theta, z, share, X, y)
     grad = append((raw[:, :-1] - raw[:, -1:] * objective.centre[None]) / objective.unit[None], raw[:, -1:])
     return Point(theta, loss, grad, *curvatures).penalised(objective)
