@@ -16,10 +16,10 @@ from jaxlin import (
     standardize,
     streaming,
 )
-from jaxlin._errors import ConvergenceError, ConvergenceWarning, InputError
-from jaxlin._padding import pad_rows
+from jaxlin._core.errors import ConvergenceError, ConvergenceWarning, InputError
+from jaxlin._core.padding import pad_rows
+from jaxlin._core.status import Info, Status, check
 from jaxlin._saving import load, load_metadata, save
-from jaxlin._status import Info, Status, check
 
 __all__ = [
     "ConvergenceError",

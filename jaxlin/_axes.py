@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _linalg, _loop, _moments, _rows
+from jaxlin import _linalg, _loop, _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
+from jaxlin._numerics import implicit as _implicit
 
 
 class Axes(NamedTuple):

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _linalg, _loop, _rows
+from jaxlin import _linalg, _loop, _rows
 from jaxlin._compile import precise
 from jaxlin._moments import Moments
+from jaxlin._numerics import implicit as _implicit
 
 #: Takes combinations u (j, d) of X's columns and v (j, m) of Y's, in `Scaling`'s units. Returns the
 #: covariances (j, d) of the j variables Xu + Yv with the columns of X.

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _lbfgs, _linalg, _loop, _rows
+from jaxlin import _linalg, _loop, _rows
 from jaxlin._compile import precise
+from jaxlin._numerics import implicit as _implicit
+from jaxlin._numerics import lbfgs as _lbfgs
 from jaxlin._status import poison
 
 _FLATTEST = 5e-3  # The least curvature that the preconditioner assumes.

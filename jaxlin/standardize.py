@@ -6,12 +6,15 @@ Params are ``{"mean": (d,), "scale": (d,)}``. A constant column has scale 1, and
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _inputs, _moments, _rows, _status
-from jaxlin._compile import compiled, compiled_rowwise
-from jaxlin._status import Info, Status
-from jaxlin._types import Data, Params
+from jaxlin._core import arguments, arrays, names, status
+from jaxlin._core.call import program
+from jaxlin._core.status import FLOAT32_EPS, Info, Outcome, Status
+from jaxlin._core.traits import Traits
+from jaxlin._core.types import Array, Data, Params
+from jaxlin._numerics import design, moments
 
-_SHAPES = {"mean": "d", "scale": "d"}
+TRAITS = Traits(keeps_columns=True)
+AXES = {"mean": "d", "scale": "d"}
 
 
 def fit(X: Data, *, sample_weight: Data | None = None) -> tuple[Params, Info]:
@@ -35,38 +38,48 @@ def fit(X: Data, *, sample_weight: Data | None = None) -> tuple[Params, Info]:
     >>> standardize.transform(params, [[1, 7], [5, 7]]).round().tolist()
     [[-1.0, 0.0], [1.0, 0.0]]
     """
-    data = _inputs.matrix(X)
-    weights = _inputs.weights(sample_weight, data)
-    params, info = _fit(data, weights)
-    _status.report(info, {"X": X}, weights)
-    return params, info
+    table = arguments.matrix(X)
+    params, info = _fit(table, arguments.weights(sample_weight, table))
+    return names.with_columns(params, table.columns), info
 
 
 def transform(params: Params, X: Data) -> jax.Array:
     """Standardise the rows of X, shape (n, d) to (n, d)."""
-    return _apply(params, X, "X", inverse=False)
+    return _transform(*arguments.fitted(params, X, "standardize", AXES))
 
 
 def inverse_transform(params: Params, Z: Data) -> jax.Array:
     """Return standardised rows to the data's units, shape (n, d) to (n, d)."""
-    return _apply(params, Z, "Z", inverse=True)
+    found = arguments.params(params, "standardize", AXES)
+    return _inverse_transform(found, arguments.rows(Z, len(found["mean"]), names.columns_of(params), "Z"))
 
 
-def _apply(params: Params, X: Data, name: str, inverse: bool) -> jax.Array:
-    params = _inputs.params(params, "standardize", _SHAPES)
-    data = _inputs.matrix(X, name, width=len(params["mean"]))
-    return _status.checked(_map(params, data, inverse=inverse), params, {name: X})
+@program(AXES | {"X": "nd", "weights": "n"}, cost=lambda: 0.25)
+def _fit(X: jax.Array, weights: jax.Array, *, fallback: bool) -> Outcome[tuple[Params, Info]]:
+    share, _, valid = design.shares(weights)
+    found = moments.measure(design.dense(X, share), False, fallback)
+    code = status.first_failure(
+        (~valid, Status.BAD_WEIGHTS), (~found.finite, Status.BAD_VALUES), (~found.accurate, Status.NEEDS_X64)
+    )
+    rounding = FLOAT32_EPS * jnp.where(found.varies, found.size / found.unit, 0).max()
+    return status.conclude({"mean": found.mean, "scale": found.scale}, code, 0, jnp.zeros((), X.dtype), rounding)
 
 
-@compiled
-def _fit(X: jax.Array, weights: jax.Array | None) -> tuple[Params, Info]:
-    share, _, valid = _rows.shares(weights, X)
-    found = _moments.moments(share, X)
-    status = _status.first_failure((~valid, Status.BAD_WEIGHTS), (~found.frame.finite, Status.BAD_VALUES))
-    return _status.finish({"mean": found.mean, "scale": found.scale}, status, 0, jnp.zeros((), X.dtype))
-
-
-@compiled_rowwise
-def _map(params: Params, X: jax.Array, *, inverse: bool) -> tuple[jax.Array, jax.Array]:
+@program({"X": "n", "value": "n"}, numpy=True)
+def _transform(params: Params, X: Array) -> Outcome[jax.Array]:
     mean, scale = params["mean"][None], params["scale"][None]
-    return _status.judge(X * scale + mean if inverse else (X - mean) / scale)
+    Z = arrays.by_rows(lambda X: (X - mean) / scale, X, mean)
+    return status.finite(Z, status.of_rounding(Z, _rounding(params)))
+
+
+@program({"Z": "n", "value": "n"}, numpy=True)
+def _inverse_transform(params: Params, Z: Array) -> Outcome[jax.Array]:
+    mean, scale = params["mean"][None], params["scale"][None]
+    X, rounding = arrays.by_rows(lambda Z: Z * scale + mean, Z, mean), _rounding(params)
+    return status.finite(X, status.of_rounding(X, rounding), rounding)
+
+
+def _rounding(params: Params) -> Array:
+    """float32's rounding of the means, in standard deviations. A constant column's does not count."""
+    mean, scale = params["mean"], params["scale"]
+    return FLOAT32_EPS * arrays.namespace(scale).where(scale == 1, 0, abs(mean) / scale).max()

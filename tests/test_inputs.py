@@ -58,9 +58,6 @@ def test_large_arrays_are_copied_whole(order, rng):
         FRAME.assign(dose=[1, np.nan, 2, 3]),
         FRAME.assign(dose=pd.array([1, None, 2, 3], "Int64")),
         FRAME.assign(dose=pd.array([True, None, False, True], "boolean")),
-        FRAME.assign(dose=[1, 1e300, 2, 3]),
-        FRAME.assign(dose=1_700_000_000 + np.arange(4)),
-        FRAME.assign(dose=1e-50 * np.arange(4)),
         pl.DataFrame(COLUMNS | {"dose": ["a", "b", "c", "d"]}),
         pl.DataFrame(COLUMNS | {"dose": ["a", "b", "c", "d"]}).cast({"dose": pl.Categorical}),
         pl.DataFrame(COLUMNS | {"dose": [1, None, 2, 3]}),
@@ -71,6 +68,14 @@ def test_large_arrays_are_copied_whole(order, rng):
 def test_the_column_at_fault_is_named(table):
     with pytest.raises(jaxlin.InputError, match="column 'dose'"):
         standardize.fit(table)
+
+
+@pytest.mark.parametrize("dose", [[1, 1e300, 2, 3], 1_700_000_000 + np.arange(4), 1e-50 * np.arange(4)], ids=str)
+def test_columns_that_float32_cannot_hold(dose):
+    table = FRAME.assign(dose=dose)
+    relative = np.divide(dose, np.max(dose))
+    found = standardize.transform(standardize.fit(table)[0], table)
+    assert_allclose(found[:, 2], (relative - relative.mean()) / relative.std(), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ LAYERS = [
     {"metrics", "information", "labels", "_folds", "_summary"},
     {
         "_glm",
+        "_numerics",
+        "_solvers",
         "_axes",
         "_rotation",
         "_covariation",
@@ -28,7 +30,19 @@ LAYERS = [
         "_lbfgs",
         "_implicit",
     },
-    {"_convert", "_categories", "_inputs", "_status", "_errors", "_compile", "_haste", "_saving", "_padding", "_types"},
+    {
+        "_core",
+        "_convert",
+        "_categories",
+        "_inputs",
+        "_status",
+        "_errors",
+        "_compile",
+        "_haste",
+        "_saving",
+        "_padding",
+        "_types",
+    },
 ]
 DEPTH = {module: depth for depth, layer in enumerate(LAYERS) for module in layer}
 

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _implicit, _moments, _rows
+from jaxlin import _moments, _rows
 from jaxlin._compile import precise
 from jaxlin._glm import firth, hessian, likelihood
 from jaxlin._glm.objective import Rows, append, build, logits
 from jaxlin._glm.problem import Problem
+from jaxlin._numerics import implicit as _implicit
 from jaxlin._status import poison
 
 

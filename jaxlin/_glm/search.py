@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _lbfgs, _loop
+from jaxlin import _loop
 from jaxlin._glm import lasso, likelihood
 from jaxlin._glm.objective import Model, Objective, Point, Source, blur
+from jaxlin._numerics import lbfgs as _lbfgs
 
 
 class Outcome(NamedTuple):

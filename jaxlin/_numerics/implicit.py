@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlin._status import poison
+from jaxlin._core.status import poison
 
 Linear = Callable[[jax.Array], jax.Array]
 

@@ -1,0 +1,110 @@
+"""Compiling a function: for this machine, with the store behind it, or as part of the caller's own program."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from jaxlin._core import store, tuning
+from jaxlin._core.status import Outcome
+from jaxlin._core.types import Array
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+#: How many programs of each kind stay in memory. XLA maps each CPU kernel apart, a program has up to several hundred,
+#: and Linux allows a process 65,530 mappings.
+MOST_PROGRAMS = 32
+
+
+class Recipe(NamedTuple):
+    """A function with its static arguments, as a function of the leaves of its other arguments."""
+
+    function: Callable[..., Outcome]
+    static: tuple[tuple[str, object], ...]
+    tree: jax.tree_util.PyTreeDef
+    lanes: tuple[tuple[int | None, ...], ...] = ()  #: for each `vmap`, from the innermost, every leaf's axis
+
+    def build(self) -> Callable[..., Outcome]:
+        """A new function, so that JAX's own caches let go of its program when we do."""
+
+        def run(*leaves: Array) -> Outcome:
+            return self.function(*self.tree.unflatten(leaves), **dict(self.static))
+
+        run.__name__ = self.function.__name__.lstrip("_")
+        for axes in self.lanes:
+            run = jax.vmap(run, axes)
+        return precise(run)
+
+    def with_static(self, **static: object) -> "Recipe":
+        return self._replace(static=tuple((dict(self.static) | static).items()))
+
+
+def precise(function: Callable[P, R]) -> Callable[P, R]:
+    """Trace `function` with full-precision products, which only CPUs default to.
+
+    A derivative or batching rule needs this itself, since JAX may trace it after the program has returned.
+    """
+
+    @functools.wraps(function)
+    def traced(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.default_matmul_precision("default" if tuning.compiling_for_cpu.value else "highest"):
+            return function(*args, **kwargs)
+
+    return traced
+
+
+def executable(
+    recipe: Recipe, leaves: list[np.ndarray], quick_code: bool, before_compiling: Callable[[], None]
+) -> jax.stages.Compiled:
+    """The program for host arrays of these shapes: from memory, from the store, or else compiled now."""
+    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    slot = _slot(recipe, shapes, jax.config.jax_enable_x64, jax.config.jax_default_device)
+    if not slot:
+        before_compiling()
+        (device,) = jax.device_put(np.int32(0)).devices()
+        path = store.entry((recipe._replace(tree=str(recipe.tree)), shapes), device)  # type: ignore[arg-type]
+        program = path and store.load(path, device)
+        if not program:
+            program = _compile(recipe, leaves, device.platform == "cpu", quick_code)
+            if path:
+                store.save(path, program)
+        slot.append(program)
+    return slot[0]
+
+
+def jitted(recipe: Recipe, leaves: list[Array], reduces: bool) -> Callable[..., Outcome]:
+    """The program for tracers and for arrays on devices. On a mesh, every device gets a result that `reduces` rows."""
+    kinds = tuple(map(jax.typeof, leaves))
+    mesh = next((kind.sharding.mesh for kind in kinds if kind.sharding.mesh.explicit_axes), None)
+    return _jitted(recipe, kinds, mesh if reduces else None)
+
+
+@functools.lru_cache(MOST_PROGRAMS)
+def _slot(*key: object) -> list[jax.stages.Compiled]:
+    return []
+
+
+@functools.lru_cache(MOST_PROGRAMS)
+def _jitted(recipe: Recipe, _: object, mesh: jax.sharding.AbstractMesh | None) -> Callable[..., Outcome]:
+    if mesh is None:
+        return jax.jit(recipe.build())
+
+    def partitioned(*leaves: Array) -> Outcome:
+        with jax.sharding.use_abstract_mesh(mesh):
+            axes, everywhere = mesh.explicit_axes, PartitionSpec()
+            return jax.sharding.auto_axes(recipe.build(), axes=axes, out_sharding=everywhere)(*leaves)
+
+    return jax.jit(partitioned)
+
+
+def _compile(recipe: Recipe, leaves: list[np.ndarray], for_cpu: bool, quick_code: bool) -> jax.stages.Compiled:
+    options = {}
+    if for_cpu and not quick_code and jax.__version_info__ < (0, 11):
+        # XLA's older code generator takes little over half the time, but its exponentials are slow.
+        options["xla_cpu_use_fusion_emitters"] = False
+    with tuning.compiling_for_cpu(for_cpu):
+        return jax.jit(recipe.build(), keep_unused=True).lower(*leaves).compile(options)

@@ -1,0 +1,156 @@
+"""The one conversion from what users hold to floating-point arrays, and what can be wrong with their values."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._core import arrays, frames, names
+from jaxlin._core.arrays import FLOAT32, FLOAT64
+from jaxlin._core.errors import InputError
+from jaxlin._core.frames import Columns
+from jaxlin._core.types import Array, Data
+
+_FEWEST_LEVELS = 64  # float32 flattens a column whose range spans fewer of its steps than this.
+_SINGLE = np.finfo(FLOAT32)
+
+
+@dataclasses.dataclass(slots=True)
+class Table:
+    """An argument as floating-point values, with what a message needs in order to point into it."""
+
+    values: Array  #: in the precision that the user holds them in, and not copied if they are floats already
+    name: str  #: of the argument
+    columns: Columns | None = None
+    index: Data | None = None  #: pandas' index of the rows
+    learned: bool = False  #: whether a fit learns from it, so that the variation of every column counts
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def resolution(self) -> np.ndarray:
+        """The relative rounding error of the values as the user holds them, which is at most float32's."""
+        return np.asarray(np.finfo(FLOAT64 if self.values.dtype.itemsize > 4 else FLOAT32).eps, FLOAT64)
+
+    def where(self, column: int) -> str:
+        """How a message refers to a column."""
+        if len(self.shape) < 2:
+            return self.name
+        return f"{self.name} column {column if self.columns is None else repr(self.columns[column])}"
+
+
+def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
+    """`data` as a `Table`. If it has named columns and some are `wanted`, those are taken, in that order."""
+    if isinstance(data, np.ndarray | jax.Array) or not frames.is_frame(data):
+        return Table(to_float(data, name), name, index=frames.row_index(data))
+    frame = frames.collected(data)
+    columns = frames.names(frame)
+    if columns is not None and wanted not in (None, columns):
+        frame, columns = frames.select(frame, names.positions(wanted, columns, name)), wanted
+    return Table(frames.to_matrix(frame, name), name, columns, frames.row_index(data))
+
+
+def to_float(data: Data, name: str) -> Array:
+    """`data` as floats, with NaN in the gaps. Floats keep their width, and whole numbers stay exact on the host."""
+    array = to_numeric(data, name)
+    if isinstance(array, jax.Array) and arrays.is_host_data(array):
+        array = np.asarray(array)
+    if array.dtype in (FLOAT32, FLOAT64):
+        return array
+    if arrays.is_float(array):
+        return array.astype(FLOAT32 if array.dtype.itemsize <= 4 else FLOAT64)
+    exact = isinstance(array, np.ndarray) and array.dtype.itemsize > 2
+    return array.astype(FLOAT64 if exact else arrays.default_float())
+
+
+def to_numeric(data: Data, name: str) -> Array:
+    """`data` as a real or boolean array of its own type, or an error that says why it is not one."""
+    if isinstance(data, jax.Array) or type(data) is np.ndarray:
+        array = data
+    elif hasattr(data, "tocsr") or hasattr(data, "todense"):
+        raise InputError(f"{name} is a sparse matrix, which is not supported here. Pass {name}.toarray().")
+    elif frames.is_frame(data):
+        array = frames.to_matrix(frames.collected(data), name)
+    elif isinstance(data, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(data), np.nan, to_numeric(data.data, name))
+    else:
+        array = _from_sequence(data, name)
+    if array.dtype.kind in "OUST":
+        objects = np.asarray(array if array.dtype.kind == "O" else data, object)  # NumPy made every entry text.
+        if objects.ndim == 2:
+            return frames.from_objects(objects, name)
+        return frames.from_objects(objects, name, "Encode text labels with jaxlin.labels.encode." * objects.ndim)
+    if array.dtype.kind not in "biu" and not arrays.is_float(array):
+        raise InputError(f"{name} must hold real numbers or booleans, but has type {array.dtype}.")
+    return array
+
+
+def require_same_order(first: Data | None, second: Data | None, arguments: str) -> None:
+    """Refuse two pandas indexes that hold the same labels in different orders."""
+    if first is None or second is None or len(first) != len(second) or first.equals(second):
+        return
+    if first.isin(second).all() and second.isin(first).all():
+        raise InputError(
+            f"{arguments} have the same pandas index in different orders, but rows are paired by position. "
+            "Align them with .loc[X.index], or pass .to_numpy() if the positions are right."
+        )
+
+
+def require_finite(table: Table, weights: Array | None = None) -> None:
+    """Name the first NaN or infinity in a row that has weight."""
+    values = table.values
+    if not isinstance(values, np.ndarray | jax.Array) or not arrays.is_readable(values) or values.ndim not in (1, 2):
+        return
+    bad = ~np.isfinite(np.asarray(values))
+    if not bad.any() or (weights is not None and not arrays.is_readable(weights)):
+        return
+    bad = bad.reshape(len(values), -1)
+    if weights is not None and np.shape(weights) == bad.shape[:1]:
+        bad &= np.asarray(weights)[:, None] != 0
+    if bad.any():
+        row, column = divmod(int(bad.argmax()), bad.shape[1])
+        if np.isinf(np.asarray(values)[row].flat[column]):
+            raise InputError(f"{table.where(column)} is infinite in row {row}. Drop that row, or replace the value.")
+        remedy = "or fill the gaps with jaxlin.impute" if table.name == "X" else "or fill the value in"
+        raise InputError(f"{table.where(column)} has a missing value (NaN) in row {row}. Drop that row, {remedy}.")
+
+
+def flattened_column(values: Array, weights: Array | None = None) -> int | None:
+    """A column of host data whose variation float32 would round away, if there is one. Only rows with weight count."""
+    if not isinstance(values, np.ndarray) or values.dtype != FLOAT64 or values.ndim not in (1, 2) or not values.size:
+        return None
+    table = values.reshape(len(values), -1)
+    masked = isinstance(weights, np.ndarray) and weights.shape == table.shape[:1] and weights.strides != (0,)
+    rows = np.flatnonzero(weights) if masked and weights.any() else None  # type: ignore[union-attr]
+    # A few rows clear nearly every column, so only the suspects are read in full.
+    sample = table[:: max(1, len(table) // 8)] if rows is None else table[rows[:: max(1, len(rows) // 8)]]
+    suspects = _is_narrow(sample)
+    if not suspects.any():
+        return None
+    suspects &= (sample.astype(FLOAT32) != sample).any(0) | (np.abs(sample[0]) > 1 / _SINGLE.eps)
+    for place in np.flatnonzero(suspects).tolist():
+        column = table[:, place] if rows is None else table[rows, place]
+        varies = np.ptp(column) > _FEWEST_LEVELS * np.finfo(FLOAT64).eps * np.abs(column).max()
+        if varies and _is_narrow(column):
+            return place
+    return None
+
+
+def _is_narrow(table: np.ndarray) -> np.ndarray:
+    """Whether each column's range covers only a few float32 values."""
+    low, high = table.min(0), table.max(0)
+    return high - low < np.abs(high) * (_FEWEST_LEVELS * float(_SINGLE.eps)) + _FEWEST_LEVELS * float(_SINGLE.tiny)
+
+
+def _from_sequence(data: Data, name: str) -> Array:
+    if isinstance(data, list | tuple) and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, data))):
+        data = [to_numeric(row, name) for row in data]  # NumPy would drop the masks.
+    try:
+        return np.asarray(data)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(data)
+    except ValueError as error:
+        raise InputError(f"{name} is ragged: its rows must all have the same length.") from error

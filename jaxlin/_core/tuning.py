@@ -1,0 +1,70 @@
+"""Every threshold that only sets the speed, with a column for each kind of platform.
+
+The CPU's values are measured. The accelerator's follow from how those devices work, and have not been timed: each
+turn of a loop is a launch from the host, and large products are nearly free.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+class Tuning(NamedTuple):
+    """Sizes count array elements, unless they say otherwise."""
+
+    block: int  #: a block of rows, which on a CPU stays in cache with its temporaries
+    gram_rows: int  #: the fewest rows in a block for which a Gram product outweighs adding it up
+    split_gram_from: int  #: the fewest columns for which a Gram product gains from its symmetry
+    cached: int  #: a larger matrix is read from memory for each product
+    lanes: int  #: the working memory of the lanes of a `vmap` that run together
+    lanes_in_turn: bool  #: whether a path's lanes run one by one, each from the answer of the one before
+    exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
+    in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
+    probe_from: int  #: the fewest columns for which correlations are probed before they are measured
+
+
+CPU = Tuning(
+    block=1 << 19,
+    gram_rows=2048,
+    split_gram_from=320,
+    cached=1 << 22,
+    lanes=1 << 20,
+    lanes_in_turn=True,
+    exact_hessian=5e6,
+    in_place_from=48,
+    probe_from=200,
+)
+ACCELERATOR = Tuning(
+    block=1 << 40,
+    gram_rows=2048,
+    split_gram_from=1 << 30,
+    cached=1 << 40,
+    lanes=1 << 30,
+    lanes_in_turn=False,
+    exact_hessian=1e9,
+    in_place_from=0,
+    probe_from=4000,
+)
+
+#: True while tracing a program that is compiled for this machine's CPU and for nothing else.
+compiling_for_cpu = jax.make_user_context(False)
+
+
+def current() -> Tuning:
+    """The column for JAX's default backend. It chooses between algorithms."""
+    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+
+def by_platform(build: Callable[[Tuning], T]) -> T:
+    """`build` with the column of whichever platform the program is lowered for. It chooses how loops are laid out."""
+    if compiling_for_cpu.value or current() is ACCELERATOR:
+        return build(current())
+    return jax.lax.platform_dependent(cpu=lambda: build(CPU), default=lambda: build(ACCELERATOR))
+
+
+def has_float64() -> bool:
+    """Whether the default backend computes in float64. TPUs only emulate it."""
+    return jax.default_backend() != "tpu"
