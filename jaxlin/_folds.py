@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxlin import _categories
+from jaxlin._core import categories
 from jaxlin._errors import InputError
 from jaxlin._types import Data
 
@@ -14,7 +14,7 @@ def numbered(folds: Data, n: int, name: str = "folds") -> tuple[np.ndarray, int]
         raise InputError(f"{name} sets shapes, so it cannot be traced. Make the folds outside jit and vmap.")
     if np.shape(folds) != (n,):
         raise InputError(f"{name} must give a fold for each of {n} rows. model_selection.kfold makes them.")
-    numbers, names = _categories.number(folds, name)
+    numbers, names = categories.number(folds, name)
     if len(names) < 2:
         raise InputError(f"{name} must hold at least two different folds.")
     return numbers, len(names)

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _categories, _inputs, _rows, _status
+from jaxlin import _inputs, _rows, _status
 from jaxlin._compile import compiled
 from jaxlin._convert import to_float
+from jaxlin._core import categories
 from jaxlin._errors import InputError
 from jaxlin._status import Status
 from jaxlin._types import Data
@@ -62,7 +63,7 @@ def mutual_information(
             raise InputError("Pass a table of shape (..., a, b) without sample_weight, or two label vectors.")
         return _status.checked(_of_table(table, _base(base, table.dtype)), None, {})
     first, second = (
-        v if isinstance(v, jax.core.Tracer) else _categories.number(v, n)[0] for v, n in [(x, "x"), (y, "y")]
+        v if isinstance(v, jax.core.Tracer) else categories.number(v, n)[0] for v, n in [(x, "x"), (y, "y")]
     )
     if first.ndim != 1 or first.shape != second.shape:
         raise InputError(

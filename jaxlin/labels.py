@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin import _categories, _inputs
+from jaxlin import _inputs
 from jaxlin._convert import to_numeric
+from jaxlin._core import categories
 from jaxlin._errors import InputError
 from jaxlin._types import Data
 
@@ -36,10 +37,10 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
     >>> print(codes, labels.decode(codes, classes))
     [1 0 1] ['well' 'ill' 'well']
     """
-    codes, found = _categories.number(y, "y")
+    codes, found = categories.number(y, "y")
     if classes is None:
         return codes, found
-    classes = _categories.as_labels(classes, "classes")
+    classes = categories.as_labels(classes, "classes")
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     if len(numbers) < len(classes):
         raise InputError("classes holds a label twice.")
@@ -50,8 +51,8 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
 
 def decode(codes: Data, classes: Data) -> np.ndarray:
     """The labels, in the shape of `codes`, that `encode` gave those numbers. `classes` has shape (K,)."""
-    numbers = np.asarray(to_numeric(_categories.concrete(codes, "codes"), "codes"))
-    classes = _categories.as_labels(classes, "classes")
+    numbers = np.asarray(to_numeric(categories.concrete(codes, "codes"), "codes"))
+    classes = categories.as_labels(classes, "classes")
     valid = np.isin(numbers, np.arange(len(classes)))
     if not valid.all():
         raise InputError(
@@ -65,8 +66,8 @@ def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarra
 
     It is what ``class_weight="balanced"`` uses. y (n,) may hold any labels.
     """
-    codes, classes = _categories.number(y, "y")
-    weights = _categories.concrete(sample_weight, "sample_weight")
+    codes, classes = categories.number(y, "y")
+    weights = categories.concrete(sample_weight, "sample_weight")
     if weights is not None:
         weights = np.asarray(_inputs.vector(weights, "sample_weight", len(codes)))
         if not ((weights >= 0) & (weights < np.inf)).all():
@@ -91,7 +92,7 @@ def undersample(y: Data, *, key: jax.Array) -> np.ndarray:
 
 
 def _resample(y: Data, key: jax.Array, target: Any) -> np.ndarray:
-    codes, classes = _categories.number(y, "y")
+    codes, classes = categories.number(y, "y")
     rng, size = _inputs.host_generator(key), target(np.bincount(codes))
     chosen = [np.resize(rng.permutation(np.flatnonzero(codes == k)), size) for k in range(len(classes))]
     return np.sort(np.concatenate(chosen))

@@ -13,8 +13,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxlin import _inputs, labels, metrics, pls
 from jaxlin._errors import InputError
-from jaxlin._summary import Summary
 from jaxlin._types import Data, Params
+from jaxlin.inference import Summary
 from jaxlin.model_selection import Validation
 
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "linestyle": "--", "zorder": 0}

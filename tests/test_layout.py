@@ -12,7 +12,7 @@ LAYERS = [
     {"sklearn", "plot"},
     {"pipeline", "model_selection", "inference", "streaming"},
     {"logistic", "softmax", "pca", "ica", "pls", "plsda", "standardize"},
-    {"metrics", "information", "labels", "_folds", "_summary"},
+    {"metrics", "information", "labels", "_folds"},
     {
         "_glm",
         "_numerics",
@@ -33,7 +33,6 @@ LAYERS = [
     {
         "_core",
         "_convert",
-        "_categories",
         "_inputs",
         "_status",
         "_errors",

@@ -5,7 +5,8 @@ from numbers import Integral
 import jax
 import numpy as np
 
-from jaxlin import _categories, _inputs, labels
+from jaxlin import _inputs, labels
+from jaxlin._core import categories
 from jaxlin._errors import InputError
 from jaxlin._types import Data
 
@@ -35,7 +36,7 @@ def kfold(y: Data, n_folds: int, *, key: jax.Array | None = None, groups: Data |
 def stratified_kfold(y: Data, n_folds: int, *, key: jax.Array | None = None, groups: Data | None = None) -> np.ndarray:
     """Like `kfold`, with each class of the labels y (n,) spread over the folds as evenly as groups allow."""
     codes, classes = labels.encode(y)
-    members = np.arange(len(codes)) if groups is None else _categories.number(groups, "groups")[0]
+    members = np.arange(len(codes)) if groups is None else categories.number(groups, "groups")[0]
     if len(members) != len(codes):
         raise InputError(f"groups has {len(members)} entries, but there are {len(codes)} rows.")
     size = int(members.max()) + 1

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from jaxlin._errors import InputError
-from jaxlin._types import Data
+from jaxlin._core.errors import InputError
+from jaxlin._core.types import Data
 
 
 def number(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
