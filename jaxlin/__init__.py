@@ -18,8 +18,8 @@ from jaxlin import (
 )
 from jaxlin._core.errors import ConvergenceError, ConvergenceWarning, InputError
 from jaxlin._core.padding import pad_rows
+from jaxlin._core.saving import load, load_metadata, save
 from jaxlin._core.status import Info, Status, check
-from jaxlin._saving import load, load_metadata, save
 
 __all__ = [
     "ConvergenceError",

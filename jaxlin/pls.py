@@ -26,8 +26,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlin import _covariation, _folds, _inputs, _linalg, _loop, _moments, _pls_folds, _reducer, _rows, _status
+from jaxlin import _covariation, _inputs, _linalg, _loop, _moments, _pls_folds, _reducer, _rows, _status
 from jaxlin._compile import compiled, compiled_rowwise
+from jaxlin._core import folds as _folds
 from jaxlin._covariation import Components, Scaling
 from jaxlin._haste import compiled_fit
 from jaxlin._status import Info, Status

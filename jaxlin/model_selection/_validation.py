@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _folds, _inputs, _status, pipeline
+from jaxlin import _inputs, _status, pipeline
+from jaxlin._core import folds as _folds
 from jaxlin._errors import ConvergenceWarning, InputError
 from jaxlin._status import Info, Status
 from jaxlin._types import Data

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._errors import InputError
+from jaxlin._core.errors import InputError
 
 _VERSION = 1
 _HEADER = "jaxlin"
