@@ -22,9 +22,12 @@ from jaxlin.metrics._ranking import (
     roc_curve,
     threshold_curve,
 )
+from jaxlin.metrics._table import METRICS, Metric
 from jaxlin.metrics._values import brier_score, log_loss, r2, rmse
 
 __all__ = [
+    "METRICS",
+    "Metric",
     "accuracy",
     "average_precision",
     "balanced_accuracy",
