@@ -42,10 +42,16 @@ class Program(Generic[T]):
     """A function behind the call path. See `program`."""
 
     def __init__(
-        self, function: Callable[..., Outcome[T]], axes: Mapping[str, str], cost: Callable[..., float], numpy: bool
+        self,
+        function: Callable[..., Outcome[T]],
+        axes: Mapping[str, str],
+        cost: Callable[..., float],
+        numpy: bool,
+        float64: bool,
     ) -> None:
         parameters = inspect.signature(function).parameters
         self.function, self.axes, self.cost, self.numpy = function, tuple(axes.items()), cost, numpy
+        self.float64 = float64
         self.positional = tuple(name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY)
         self.has_fallback = "fallback" in parameters
         self.keeps_rows = axes.get("value", "").startswith("n")
@@ -60,7 +66,11 @@ class Program(Generic[T]):
 
 
 def program(
-    axes: Mapping[str, str] | None = None, *, cost: Callable[..., float] = lambda **_: 1, numpy: bool = False
+    axes: Mapping[str, str] | None = None,
+    *,
+    cost: Callable[..., float] = lambda **_: 1,
+    numpy: bool = False,
+    float64: bool = False,
 ) -> Callable[[Callable[..., Outcome[T]]], Program[T]]:
     """Put a function behind the call path.
 
@@ -73,10 +83,12 @@ def program(
         The work on each element of X, relative to a logistic fit's. More work means less padding.
     numpy : bool
         The function also runs on NumPy arrays, which keep their own precisions.
+    float64 : bool
+        An eager call that has to be compiled, such as a `vmap`, runs in float64: the function cannot decline.
 
     Two parameters have a meaning here. `weights` says which rows count, and float64 `params` are applied in float64.
     """
-    return functools.partial(Program, axes=axes or {}, cost=cost, numpy=numpy)
+    return functools.partial(Program, axes=axes or {}, cost=cost, numpy=numpy, float64=float64)
 
 
 @dataclasses.dataclass
@@ -94,7 +106,7 @@ class _Call:
         self.weights, self.params = named.get("weights"), jax.tree.leaves(named.get("params"))
         floats = [leaf for leaf in self.leaves if leaf.dtype in (FLOAT32, FLOAT64)]
         leading = [self.tables[0].values if self.tables else floats[0], *self.params] if floats else []
-        wide = any(leaf.dtype == FLOAT64 for leaf in leading)
+        wide = any(leaf.dtype != FLOAT32 for leaf in leading)
         self.dtype = arrays.default_float() if wide else FLOAT32  #: of the results
 
     def run_traced(self, leaves: list[Array], lanes: tuple) -> Outcome:
@@ -195,7 +207,7 @@ class _Call:
         return FLOAT64 if tuning.has_float64() else self.dtype
 
     def starts_in_float64(self) -> bool:
-        return bool(dict(self.recipe.static).get("fallback")) or (
+        return bool(self.program.float64 or dict(self.recipe.static).get("fallback")) or (
             self.dtype == FLOAT32 and any(leaf.dtype == FLOAT64 for leaf in self.params)
         )
 
