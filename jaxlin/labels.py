@@ -3,16 +3,16 @@
 These run on the host, where text and 64-bit ids stay exact, so call them outside `jit`.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from jaxlin import _inputs
-from jaxlin._convert import to_numeric
-from jaxlin._core import categories
-from jaxlin._errors import InputError
-from jaxlin._types import Data
+from jaxlin._core import arguments, categories, frames, tables
+from jaxlin._core.errors import InputError
+from jaxlin._core.types import Data
+
+_REMEDY = "Cut them into classes first, or if they are labels, list them in labels.encode(y, classes=...)."
 
 
 def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -22,8 +22,8 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
     ----------
     y : shape (n,)
     classes : shape (K,), optional
-        The labels in the order to number them, by default sorted. Pass the training set's to encode a test
-        set alike, or ``["well", "ill"]`` to choose which class is 1.
+        The labels in the order to number them. The default is those that occur, sorted or in a Categorical's own
+        order. Pass the training set's to encode a test set alike, or ``["well", "ill"]`` to choose which class is 1.
 
     Returns
     -------
@@ -37,9 +37,9 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
     >>> print(codes, labels.decode(codes, classes))
     [1 0 1] ['well' 'ill' 'well']
     """
-    codes, found = categories.number(y, "y")
     if classes is None:
-        return codes, found
+        return categories.classes(y, "y", _REMEDY)
+    codes, found = categories.number(y, "y")
     classes = categories.as_labels(classes, "classes")
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     if len(numbers) < len(classes):
@@ -51,7 +51,7 @@ def encode(y: Data, *, classes: Data | None = None) -> tuple[np.ndarray, np.ndar
 
 def decode(codes: Data, classes: Data) -> np.ndarray:
     """The labels, in the shape of `codes`, that `encode` gave those numbers. `classes` has shape (K,)."""
-    numbers = np.asarray(to_numeric(categories.concrete(codes, "codes"), "codes"))
+    numbers = np.asarray(tables.to_numeric(categories.concrete(codes, "codes"), "codes"))
     classes = categories.as_labels(classes, "classes")
     valid = np.isin(numbers, np.arange(len(classes)))
     if not valid.all():
@@ -62,17 +62,14 @@ def decode(codes: Data, classes: Data) -> np.ndarray:
 
 
 def balanced_weights(y: Data, *, sample_weight: Data | None = None) -> np.ndarray:
-    """One weight for each class (K,), in sorted order, that gives all classes the same total weight.
+    """One weight for each class (K,), in `encode`'s order, that gives all classes the same total weight.
 
     It is what ``class_weight="balanced"`` uses. y (n,) may hold any labels.
     """
-    codes, classes = categories.number(y, "y")
-    weights = categories.concrete(sample_weight, "sample_weight")
-    if weights is not None:
-        weights = np.asarray(_inputs.vector(weights, "sample_weight", len(codes)))
-        if not ((weights >= 0) & (weights < np.inf)).all():
-            raise InputError("sample_weight must be finite and not negative.")
-    totals = np.bincount(codes, weights)
+    codes, classes = encode(y)
+    rows = tables.Table(codes, "y", index=frames.row_index(y))
+    weights = arguments.weights(categories.concrete(sample_weight, "sample_weight"), rows)
+    totals = np.bincount(codes, np.asarray(weights))
     if not totals.all():
         raise InputError(f"The class {classes.tolist()[totals.argmin()]!r} has no weight.")
     return totals.sum() / (len(totals) * totals)
@@ -91,8 +88,8 @@ def undersample(y: Data, *, key: jax.Array) -> np.ndarray:
     return _resample(y, key, np.min)
 
 
-def _resample(y: Data, key: jax.Array, target: Any) -> np.ndarray:
-    codes, classes = categories.number(y, "y")
-    rng, size = _inputs.host_generator(key), target(np.bincount(codes))
+def _resample(y: Data, key: jax.Array, target: Callable[[np.ndarray], int]) -> np.ndarray:
+    codes, classes = encode(y)
+    rng, size = arguments.host_generator(key), target(np.bincount(codes))
     chosen = [np.resize(rng.permutation(np.flatnonzero(codes == k)), size) for k in range(len(classes))]
     return np.sort(np.concatenate(chosen))

@@ -60,3 +60,47 @@ def test_what_is_no_distribution_is_an_error_or_nan(bad):
     with pytest.raises(jaxlin.InputError, match="not negative"):
         information.kl_divergence([1, 1], bad)
     assert_allclose(jax.jit(information.entropy)(np.array([bad, [1, 1]])), [np.nan, np.log(2)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("reach", [15, 37.5])
+def test_thin_tails(reach):
+    x = np.linspace(-reach, reach, 301)
+    p, q = np.exp(-(x**2) / 2), np.exp(-((x - 1) ** 2) / 2)
+    js = jensenshannon(p + 1e-300, q + 1e-300) ** 2
+    assert_allclose([information.kl_divergence(p, q), information.js_divergence(p, q)], [0.5, js], rtol=1e-6)
+    assert_allclose(information.cross_entropy(p, q), entropy(p) + 0.5, rtol=1e-6)
+    assert_allclose(jax.vmap(information.kl_divergence, (0, None))(np.stack([p, q]), q), [0.5, 0], atol=1e-6)
+    assert_allclose(jax.jit(information.js_divergence)(p, q), js, rtol=1e-5)
+    assert_allclose(jax.jit(information.mutual_information)(np.diag(p)), entropy(p), rtol=1e-5)
+
+
+@pytest.mark.parametrize("q", [[1e-37, 1e6], [1e-42, 1.0]])
+def test_what_normalising_would_round_to_zero_in_float32(q):
+    p, q = np.float32([1, 1]), np.float32(q)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert_allclose(jax.jit(information.kl_divergence)(p, q), entropy(p, q.astype(float)), rtol=1e-5)
+
+
+def test_large_and_broadcast_input(rng):
+    p, q = rng.random((300, 2, 200)), rng.random((300, 1, 200))
+    assert_allclose(information.kl_divergence(p, q, axis=0), entropy(p, q, axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("ones", [1, 50, 500, 950])
+@pytest.mark.parametrize("bins", [2, 16])
+def test_a_tie_swallows_no_other_value(ones, bins):
+    x = (np.arange(1000) < ones) * 1.0
+    for measure in (
+        information.binned_mutual_information,
+        jax.jit(information.binned_mutual_information, static_argnames="bins"),
+    ):
+        assert_allclose(measure(x, -x, bins=bins), entropy([ones, 1000 - ones]), rtol=1e-4)
+    assert_allclose(information.binned_mutual_information(1.7e9 + x, x), entropy([ones, 1000 - ones]), rtol=1e-5)
+
+
+def test_continuous_values_are_not_labels_but_many_ids_are(rng):
+    x, ids = rng.random(300), rng.integers(0, 200, (2, 300))
+    with pytest.raises(jaxlin.InputError, match="binned"):
+        information.mutual_information(ids[0], x.round(2))
+    assert np.isnan(jax.jit(information.mutual_information)(x, x))
+    assert_allclose(information.mutual_information(*ids), mutual_info_score(*ids), rtol=1e-6)

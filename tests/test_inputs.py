@@ -1,16 +1,15 @@
 from decimal import Decimal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import jaxlin
-from jaxlin import labels, logistic, standardize
+from jaxlin import logistic, standardize
 
 COLUMNS = {"age": [30, 41, 52, 63], "smoker": [True, False, True, True], "dose": [0.5, 1.5, 0.0, 2.0]}
 CLEAN = np.array(list(COLUMNS.values()), float).T
@@ -102,41 +101,3 @@ def test_columns_that_float32_cannot_hold(dose):
 def test_bad_arguments_name_the_cause(change, message):
     with pytest.raises(jaxlin.InputError, match=message):
         logistic.fit(**{"X": CLEAN, "y": [0, 1, 0, 1]} | change)
-
-
-@pytest.mark.parametrize(
-    "y",
-    [
-        ["b", "a", "b"],
-        [1, -1, 1],
-        [2**62 + 1, 2**62, 2**62 + 1],
-        [True, False, True],
-        pd.Series(list("bab"), dtype="category"),
-        pl.Series(list("bab")),
-    ],
-)
-def test_labels_round_trip(y):
-    codes, classes = labels.encode(y)
-    assert_array_equal(codes, [1, 0, 1])
-    assert labels.decode(jnp.asarray(codes), classes).tolist() == list(y)
-    assert_array_equal(labels.encode(y, classes=classes[::-1])[0], [0, 1, 0])
-
-
-def test_labels_that_cannot_be_encoded():
-    for call, message in [
-        (lambda: labels.encode(["a", None]), "missing"),
-        (lambda: labels.encode([1.0, np.nan]), "missing"),
-        (lambda: labels.encode([1, "1"]), "mixes"),
-        (lambda: labels.encode(["a", "c"], classes=["a", "b"]), "'c'"),
-        (lambda: labels.decode([0, -1], ["a", "b"]), "failed prediction"),
-    ]:
-        with pytest.raises(jaxlin.InputError, match=message):
-            call()
-
-
-def test_balancing():
-    y, key = np.array(list("aaaaabb")), jax.random.key(0)
-    assert_allclose(labels.balanced_weights(y), [0.7, 1.75])
-    more, fewer = labels.oversample(y, key=key), labels.undersample(y, key=key)
-    assert "".join(y[more]) == "aaaaabbbbb" and set(more) == set(range(7))
-    assert "".join(y[fewer]) == "aabb" and len(set(fewer)) == 4

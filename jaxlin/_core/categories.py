@@ -3,16 +3,60 @@
 import jax
 import numpy as np
 
+from jaxlin._core import frames
 from jaxlin._core.errors import InputError
-from jaxlin._core.types import Data
+from jaxlin._core.types import Array, Data
+
+_MOST_FRACTIONS = 20  # More distinct fractional values than this are measurements, not labels such as doses.
 
 
 def number(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number (n,) from 0, and the distinct labels in sorted order."""
+    """Each row's number (n,) from 0, and the labels that occur: in a Categorical's own order, or else sorted."""
     values = as_labels(y, name)
+    if (order := _declared_order(y)) is None:
+        return _sorted(values, name)
+    places = {label: place for place, label in enumerate(order)}
+    codes, occurring = _sorted(np.fromiter(map(places.get, values.tolist()), np.int32, len(values)), name)
+    labels = np.empty(len(occurring), values.dtype)
+    labels[codes] = values
+    return codes, labels
+
+
+def classes(y: Data, name: str, remedy: str) -> tuple[np.ndarray, np.ndarray]:
+    """`number` for the labels of classes, which continuous values are not."""
+    codes, labels = number(y, name)
+    if labels.dtype.kind in "fO" and are_many(len(labels), len(codes)) and _declared_order(y) is None:
+        fraction = next((v for v in labels.tolist() if isinstance(v, float) and not v.is_integer()), None)
+        if fraction is not None:
+            raise InputError(
+                f"{name} holds continuous values, not labels: {len(labels)} different ones, such as {fraction:g}. "
+                + remedy
+            )
+    return codes, labels
+
+
+def are_many(distinct: Array, rows: Array) -> Array:
+    """Whether that many distinct fractional values are continuous. It serves compiled code too."""
+    return (distinct > _MOST_FRACTIONS) | ((distinct > 4) & (2 * distinct > rows))
+
+
+def _declared_order(y: Data) -> list | None:
+    """The categories of a pandas Categorical, a polars Enum or an ordered Arrow dictionary, alone or in a table."""
+    if frames.is_frame(y) and not hasattr(y, "dtype"):
+        y = frames.to_narwhals(y)[:, 0].to_native()
+    if getattr(getattr(y, "type", None), "ordered", False):
+        return (y.combine_chunks() if hasattr(y, "combine_chunks") else y).dictionary.to_pylist()
+    kind = getattr(y, "dtype", None)
+    return np.asarray(kind.categories).tolist() if type(kind).__name__ in ("CategoricalDtype", "Enum") else None
+
+
+def _sorted(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype.kind == "i" and values.min() >= 0 and values.max() < 4 * len(values):  # Counting beats sorting.
+        occurs = np.bincount(values) > 0
+        return (occurs.cumsum(dtype=np.int32) - 1)[values], np.flatnonzero(occurs).astype(values.dtype)
     if values.dtype != object:
-        classes, codes = np.unique(values, return_inverse=True)
-        return codes.astype(np.int32), classes
+        labels, codes = np.unique(values, return_inverse=True)
+        return codes.astype(np.int32), labels
     try:  # Hashing is far quicker than sorting n Python objects.
         numbers = {label: place for place, label in enumerate(sorted(set(values)))}
     except TypeError as error:
@@ -22,6 +66,10 @@ def number(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def as_labels(y: Data, name: str) -> np.ndarray:
     """One label for each row (n,), with none missing."""
+    gap = f"{name} has a missing label. Drop that row or fill the label in."
+    in_list = isinstance(y, list | tuple) and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, y)))
+    if any(map(np.ma.is_masked, y if in_list else [y])):
+        raise InputError(gap)
     values = np.asarray(concrete(y, name))
     if isinstance(y, list | tuple) and values.tolist() != list(y):  # NumPy would merge 1 with "1", or large ids.
         values = np.array(y, object)
@@ -33,8 +81,8 @@ def as_labels(y: Data, name: str) -> np.ndarray:
         missing = [v for v in set(values) if v is None or type(v).__name__ == "NAType" or v != v]
     else:
         missing = values[values != values].tolist()
-    if missing or np.ma.is_masked(y):
-        raise InputError(f"{name} has a missing label. Drop that row or fill the label in.")
+    if missing:
+        raise InputError(gap)
     return values
 
 

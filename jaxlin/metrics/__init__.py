@@ -4,6 +4,7 @@ Labels are 0 to K-1. A failed prediction, which is NaN or the label -1, gives Na
 `InputError`, or give NaN when traced.
 """
 
+from jaxlin.metrics._delong import AucTest, roc_auc_interval, roc_auc_test
 from jaxlin.metrics._labels import (
     accuracy,
     balanced_accuracy,
@@ -27,6 +28,7 @@ from jaxlin.metrics._values import brier_score, log_loss, r2, rmse
 
 __all__ = [
     "METRICS",
+    "AucTest",
     "Metric",
     "accuracy",
     "average_precision",
@@ -43,6 +45,8 @@ __all__ = [
     "recall",
     "rmse",
     "roc_auc",
+    "roc_auc_interval",
+    "roc_auc_test",
     "roc_curve",
     "specificity",
     "threshold_curve",

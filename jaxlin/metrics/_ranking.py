@@ -1,32 +1,33 @@
-"""Metrics of how scores rank two classes, all from one sort. Higher scores mean class 1."""
+"""Metrics of how scores rank classes, all from one sort. Higher scores mean class 1."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs
-from jaxlin._compile import compiled
-from jaxlin._convert import is_on_host, to_float, to_numeric
-from jaxlin._errors import InputError
-from jaxlin._status import Status
-from jaxlin._types import Data
+from jaxlin._core import arguments, arrays, transforms
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import FLOAT32_EPS, Outcome, Status
+from jaxlin._core.tables import Table
+from jaxlin._core.types import Array, Data, PyTree
+from jaxlin._numerics import counting
 from jaxlin.metrics import _common, _labels
 
 
 class _Cuts(NamedTuple):
-    """The n + 1 cuts from above the highest score down. Tied rows repeat the cut below them all."""
+    """The cuts from above the highest score down. Compiled code has n + 1 of them, with repeats."""
 
-    scores: jax.Array  #: the lowest score that counts as positive
-    true: jax.Array  #: the weight of true positives
-    false: jax.Array  #: the weight of false positives
+    scores: Array  #: the lowest score that counts as positive
+    tp: Array  #: the weight of true positives
+    fp: Array  #: the weight of false positives
 
     @property
-    def precision(self) -> jax.Array:
-        total = self.true + self.false
-        return jnp.where(total > 0, self.true / jnp.where(total > 0, total, 1), 1)
+    def precision(self) -> Array:
+        xp, total = arrays.namespace(self.tp), self.tp + self.fp
+        return xp.where(total > 0, self.tp / xp.where(total > 0, total, 1), 1)
 
 
 def roc_curve(y: Data, scores: Data, *, sample_weight: Data | None = None) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -34,7 +35,7 @@ def roc_curve(y: Data, scores: Data, *, sample_weight: Data | None = None) -> tu
 
     There is a point for infinity and one for each distinct score. When traced, there are n + 1, with repeats.
     """
-    return _distinct(_run(_roc_curve, y, scores, sample_weight))
+    return _curve(*_for_curve(y, scores, sample_weight), None, kind="roc")
 
 
 def precision_recall_curve(
@@ -45,39 +46,45 @@ def precision_recall_curve(
     There is a point for each distinct score, and then (1, 0), which has no threshold. When traced, there are
     n + 1, with repeats.
     """
-    precision, recall, thresholds = _distinct(_run(_precision_recall_curve, y, scores, sample_weight), host=True)
-    return jax.device_put((precision[::-1], recall[::-1], thresholds[:0:-1]))
+    return _curve(*_for_curve(y, scores, sample_weight), None, kind="precision_recall")
 
 
-def roc_auc(y: Data, scores: Data, *, sample_weight: Data | None = None) -> jax.Array:
-    """The area under the ROC curve, a scalar, for y and `scores` (n,). A tie counts half."""
-    return _run(_roc_auc, y, scores, sample_weight)
+def roc_auc(y: Data, scores: Data, *, average: str | None = "macro", sample_weight: Data | None = None) -> jax.Array:
+    """The area under the ROC curve, a scalar, for labels y (n,). A tie counts half.
+
+    `scores` (n,) rank two classes. With probabilities (n, K), each class is ranked against the rest, and `average` is
+    "macro" for the mean of the areas, "weighted" for their mean by weight in y, or None for all of them, shape (K,).
+    """
+    arguments.choice(average, "average", ("macro", "weighted", None))
+    return _area(*convert(y, scores, sample_weight), kind="roc", average=average)
 
 
-def average_precision(y: Data, scores: Data, *, sample_weight: Data | None = None) -> jax.Array:
-    """The area under the precision-recall curve as a step function, a scalar, for y and `scores` (n,)."""
-    return _run(_average_precision, y, scores, sample_weight)
+def average_precision(
+    y: Data, scores: Data, *, average: str | None = "macro", sample_weight: Data | None = None
+) -> jax.Array:
+    """The area under the precision-recall curve as a step function, a scalar. Shapes and options as in `roc_auc`."""
+    arguments.choice(average, "average", ("macro", "weighted", None))
+    return _area(*convert(y, scores, sample_weight), kind="precision_recall", average=average)
 
 
 def threshold_curve(
     y: Data,
     scores: Data,
     *,
-    metric: Callable[..., Any] | None = None,
+    metric: Callable[..., jax.Array] | None = None,
     costs: Data | None = None,
     sample_weight: Data | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Every distinct threshold, falling, and the value there, for y and `scores` (n,). See `best_threshold`."""
-    static, numbers = _criterion(metric, costs)
-    values, thresholds = _distinct(_run(_threshold_curve, y, scores, sample_weight, numbers, static))
-    return thresholds, values
+    kind, prices = _criterion(metric, costs)
+    return _curve(*_for_curve(y, scores, sample_weight), prices, kind=kind)
 
 
 def best_threshold(
     y: Data,
     scores: Data,
     *,
-    metric: Callable[..., Any] | None = None,
+    metric: Callable[..., jax.Array] | None = None,
     costs: Data | None = None,
     sample_weight: Data | None = None,
 ) -> tuple[jax.Array, jax.Array]:
@@ -104,107 +111,145 @@ def best_threshold(
     >>> print(*metrics.best_threshold([0, 0, 1, 1], [0.0, 0.25, 0.5, 1.0], metric=metrics.accuracy))
     0.375 1.0
     """
-    static, numbers = _criterion(metric, costs)
-    return _run(_best_threshold, y, scores, sample_weight, numbers, static)
+    kind, prices = _criterion(metric, costs)
+    return _curve(*_for_curve(y, scores, sample_weight), prices, kind=kind, best=True)
 
 
-def _criterion(metric: Any, costs: Data | None) -> tuple[Any, Any]:
-    if costs is not None:
-        if metric is not None or np.shape(costs := _inputs.number(costs, "costs", None, each=2)) != (2,):
-            raise InputError("Pass either metric, or costs=(false positive, false negative).")
-        return None, costs
-    if metric is not None and metric not in _labels.FORMULAS:
-        raise InputError(f"metric must be one of jaxlin.metrics' {', '.join(m.__name__ for m in _labels.FORMULAS)}.")
-    return metric or _labels.f1, None
+def convert(y: Data, scores: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
+    """Scores (n,) or (n, K), labels and weights."""
+    found = _common.predictions(scores, "scores")
+    return found, arguments.vector(y, "y", found), arguments.weights(sample_weight, found)
 
 
-def _run(formula: Any, y: Data, scores: Data, sample_weight: Data | None, costs: Any = None, metric: Any = None) -> Any:
-    arrays, exact, order, ties = _common.convert(y, scores, sample_weight), to_numeric(scores, "scores"), None, None
-    if is_on_host(exact):  # NumPy sorts many times faster than XLA does on a CPU, and in the scores' own precision.
-        exact = np.asarray(exact).ravel()
-        order = np.argsort(exact)[::-1].astype(np.int32)
-        if formula in (_roc_auc, _average_precision):
-            ties = exact[order] == np.roll(exact[order], -1)
-        else:  # Thresholds have to tell the scores apart in the precision that they are returned in.
-            to_float(exact, "scores", keep_spread=True)
-    return _common.run(_ranked, y, (*arrays, order, ties, costs), formula=formula, metric=metric)
+def against_the_rest(function: Callable[[Array, Array], PyTree], scores: Array, y: Array) -> PyTree:
+    """`function(scores, is_positive)` for each class that has scores, stacked along a new first axis."""
+    if scores.ndim == 1:
+        return jax.tree.map(lambda part: part[None], function(scores, y == 1))
+    positives = np.arange(scores.shape[1], dtype=y.dtype)[:, None] == y[None]
+    if isinstance(scores, jax.Array):
+        return jax.vmap(function)(scores.T, positives)
+    return jax.tree.map(lambda *parts: np.stack(parts), *map(function, np.ascontiguousarray(scores.T), positives))
 
 
-def _distinct(curves: tuple[jax.Array, ...], host: bool = False) -> Any:
-    """Drop the repeated points of concrete curves, the last of which holds the thresholds."""
-    if isinstance(curves[-1], jax.core.Tracer):
-        return curves
-    arrays = [np.asarray(curve) for curve in curves]
-    fresh = np.r_[True, True, arrays[-1][2:] != arrays[-1][1:-1]]
-    fresh[1] = any(array[1] != array[0] for array in arrays)
-    kept = tuple(array[fresh] for array in arrays)
-    return kept if host else jax.device_put(kept)
-
-
-@compiled
-def _ranked(
-    y: jax.Array, scores: jax.Array, weights: Any, order: Any, ties: Any, costs: Any, *, formula: Any, metric: Any
-) -> Any:
-    weights, valid = _common.frequencies(weights, y)
-    order = jnp.argsort(-scores) if order is None else order
-    ranked, mass, positive = scores[order], weights[order], y[order] == 1
-    true, false = jnp.where(positive, mass, 0).cumsum(), jnp.where(positive, 0, mass).cumsum()
-    # A cut falls after the last of equal scores. Rows without weight repeat the cut above them.
-    place = jnp.arange(len(y), dtype=jnp.int32)
-    ties = ranked == jnp.roll(ranked, -1) if ties is None else ties
-    ends = jax.lax.cummin(jnp.where(ties, len(y) - 1, place), reverse=True)
-    ends = jax.lax.cummax(jnp.where(mass != 0, ends + 1, 0))
-
-    def cut(values: jax.Array, first: float) -> jax.Array:
-        return jnp.pad(jnp.pad(values, (1, 0), constant_values=first)[ends], (1, 0), constant_values=first)
-
-    cuts = _Cuts(cut(ranked, jnp.inf), cut(true, 0), cut(false, 0))
-    by_threshold = formula in (_threshold_curve, _best_threshold)
+def conclude(
+    value: PyTree, scores: Array, y: Array, weights: Array, lacking: Array, *checks: tuple[Array, Status]
+) -> Outcome:
+    """The last line of a program that ranks. It fails if a class is `lacking`."""
     return _common.conclude(
-        formula(cuts, metric, costs) if by_threshold else formula(cuts),
-        _common.anywhere(weights, jnp.isnan(scores)),
-        valid,
-        (_common.anywhere(weights, ~_inputs.is_label(y, 2)), Status.BAD_LABELS),
-        ((true[-1] == 0) | ((false[-1] == 0) & (formula in (_roc_auc, _roc_curve))), Status.MISSING_CLASS),
-        (costs is not None and ~((costs >= 0) & (costs < jnp.inf)).all(), Status.BAD_OPTION),
+        value,
+        weights,
+        _common.anywhere(weights, arrays.namespace(scores).isnan(scores)),
+        (_common.anywhere(weights, ~arguments.is_label(y, (*scores.shape, 2)[1])), Status.BAD_LABELS),
+        (lacking.any(), Status.MISSING_CLASS),
+        *checks,
     )
 
 
-def _roc_curve(cuts: _Cuts) -> tuple[jax.Array, ...]:
-    return cuts.false / cuts.false[-1], cuts.true / cuts.true[-1], cuts.scores
+def _for_curve(y: Data, scores: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
+    """`convert` for two classes. Concrete data moves to the host, since the length of a curve depends on it."""
+    found, truth, weights = convert(y, scores, sample_weight)
+    if len(found.shape) > 1:
+        raise InputError(f"A curve ranks two classes, so scores must have shape (n,), but has shape {found.shape}.")
+    found.learned = True
+    if not arrays.is_traced(given := (found.values, truth.values, weights)) and not transforms.is_staged():
+        found.values, truth.values, weights = map(arrays.to_host, given)
+    return found, truth, weights
 
 
-def _precision_recall_curve(cuts: _Cuts) -> tuple[jax.Array, ...]:
-    return cuts.precision, cuts.true / cuts.true[-1], cuts.scores
-
-
-def _roc_auc(cuts: _Cuts) -> jax.Array:
-    false, true, _ = _roc_curve(cuts)
-    return jnp.minimum((jnp.diff(false) * (true[1:] + true[:-1])).sum() / 2, 1)
-
-
-def _average_precision(cuts: _Cuts) -> jax.Array:
-    return (jnp.diff(cuts.true) * cuts.precision[1:]).sum() / cuts.true[-1]
-
-
-def _threshold_curve(cuts: _Cuts, metric: Any, costs: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    total = cuts.true[-1] + cuts.false[-1]
-    missed, rejected = (cuts.true[-1] - cuts.true) / total, (cuts.false[-1] - cuts.false) / total
-    true, false = cuts.true / total, cuts.false / total
+def _criterion(metric: Callable[..., jax.Array] | None, costs: Data | None) -> tuple[str, Array | None]:
     if costs is not None:
-        values = costs[0].astype(total.dtype) * false + costs[1].astype(total.dtype) * missed
+        prices = arguments.number(costs, "costs", arguments.NOT_NEGATIVE, each=2)
+        if metric is not None or prices.shape != (2,):
+            raise InputError("Pass either metric, or costs=(false positive, false negative).")
+        return "costs", prices
+    name = getattr(metric or _labels.f1, "__name__", "")
+    if name not in _labels.FORMULAS or metric not in (None, getattr(_labels, name)):
+        raise InputError(f"metric must be one of jaxlin.metrics' {', '.join(_labels.FORMULAS)}.")
+    return name, None
+
+
+def _cuts(weights: Array, scores: Array, positive: Array) -> _Cuts:
+    xp, unweighted = arrays.namespace(scores), counting.is_unweighted(weights)
+    order = xp.argsort(scores)[::-1]
+    if xp is np and not unweighted:
+        order = order[weights[order] != 0]
+    ranked, positive = scores[order], positive[order]
+    if xp is np:
+        ends = np.flatnonzero(np.concatenate([[True], ranked[1:] != ranked[:-1], [True]]))
+    else:  # A cut falls after the last of equal scores. Rows without weight repeat the cut above them.
+        ends = jnp.pad(counting.running_max(jnp.where(weights[order] != 0, counting.ends_of_ties(ranked), 0)), (1, 0))
+    if unweighted:
+        tp = np.concatenate([[0], positive.cumsum(dtype=np.int32)], dtype=np.float64)[ends]
+        fp = ends - tp
     else:
-        pairs = (rejected, true), (rejected + false, missed + true), (rejected + missed, false + true)
-        values = _labels.FORMULAS[metric](_labels.Tallies(*map(jnp.stack, pairs)))
-    above, following = cuts.scores, jnp.append(cuts.scores[1:], -jnp.inf)
-    below = jax.lax.cummax(jnp.where(following < above, following, -jnp.inf), reverse=True)
-    nudge = jnp.finfo(above.dtype)
-    middle = jnp.where(jnp.isinf(below), above - jnp.abs(above) * nudge.eps, below / 2 + above / 2)
-    middle = jnp.where(jnp.isinf(above), below + jnp.maximum(jnp.abs(below) * nudge.eps, nudge.tiny), middle)
-    return values if values.ndim == 1 else values[1], jnp.where(middle > below, middle, above)
+        mass = weights[order]
+        tp, fp = (counting.running_total(mass * side.astype(mass.dtype))[ends] for side in (positive, ~positive))
+    return _Cuts(xp.concatenate([xp.full(1, np.inf, ranked.dtype), ranked])[ends], tp, fp)
 
 
-def _best_threshold(cuts: _Cuts, metric: Any, costs: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    values, thresholds = _threshold_curve(cuts, metric, costs)
-    best = values.argmax() if costs is None else values.argmin()
-    return thresholds[best], values[best]
+@_common.measure
+def _area(prediction: Array, y: Array, weights: Array, *, kind: str, average: str | None) -> Outcome[jax.Array]:
+    xp = arrays.namespace(prediction)
+
+    def area(scores: Array, positive: Array) -> tuple[Array, Array, Array]:
+        cuts = _cuts(weights, scores, positive)
+        recall, positives, negatives = cuts.tp / cuts.tp[-1], cuts.tp[-1], cuts.fp[-1]
+        if kind == "roc":
+            trapezoids = (cuts.fp[1:] - cuts.fp[:-1]) * (recall[1:] + recall[:-1])
+            return trapezoids.sum() / (2 * negatives), positives, (positives == 0) | (negatives == 0)
+        return ((recall[1:] - recall[:-1]) * cuts.precision[1:]).sum(), positives, positives == 0
+
+    areas, positives, lacking = against_the_rest(area, prediction, y)
+    if average == "weighted":
+        areas = areas @ (positives / positives.sum())
+    elif average == "macro" or prediction.ndim == 1:
+        areas = areas.mean()
+    return conclude(xp.minimum(areas, 1), prediction, y, weights, lacking)
+
+
+@program(numpy=True, float64=True)
+def _curve(scores: Array, y: Array, weights: Array, costs: Array | None, *, kind: str, best: bool = False) -> Outcome:
+    """A curve by its `kind`: "roc", "precision_recall", or for thresholds "costs" or the name of a metric."""
+    xp, cuts = arrays.namespace(scores), _cuts(weights, scores, y == 1)
+    thresholds, recall = cuts.scores, cuts.tp / cuts.tp[-1]
+    chosen, lacking = slice(None), (cuts.tp[-1] == 0) | ((cuts.fp[-1] == 0) & (kind == "roc"))
+    value: tuple[Array, ...]
+    if kind == "roc":
+        value = cuts.fp / cuts.fp[-1], recall, thresholds
+    elif kind == "precision_recall":
+        value = cuts.precision[::-1], recall[::-1], thresholds[:0:-1]
+    else:
+        thresholds, values = _midpoints(cuts.scores), _at_each_cut(cuts, kind, costs)
+        if best:
+            chosen = values.argmin() if kind == "costs" else values.argmax()
+        value = thresholds[chosen], values[chosen]
+    outcome = conclude(value, scores, y, weights, lacking, (~arguments.NOT_NEGATIVE.holds(costs), Status.BAD_OPTION))
+    if xp is np and scores.dtype == np.float64:
+        return outcome._replace(rounding=float(_float32_blurs(thresholds, cuts.scores, chosen)))
+    return outcome
+
+
+def _at_each_cut(cuts: _Cuts, kind: str, costs: Array | None) -> Array:
+    xp, total = arrays.namespace(cuts.tp), cuts.tp[-1] + cuts.fp[-1]
+    tp, fp, fn, tn = (count / total for count in (cuts.tp, cuts.fp, cuts.tp[-1] - cuts.tp, cuts.fp[-1] - cuts.fp))
+    if costs is not None:
+        return costs[0] * fp + costs[1] * fn
+    values = _labels.FORMULAS[kind](_labels.Counts(*map(xp.stack, [(tn, tp), (fn, fp), (fp, fn), (tp, tn)])))
+    return values if values.ndim == 1 else values[1]
+
+
+def _midpoints(above: Array) -> Array:
+    """For each cut, a threshold between its lowest score and the next one down."""
+    xp = arrays.namespace(above)
+    following = xp.concatenate([above[1:], xp.full(1, -np.inf, above.dtype)])
+    below = counting.running_max(xp.where(following < above, following, -np.inf), reverse=True)
+    middle = xp.where(xp.isinf(below), above - abs(above) * FLOAT32_EPS, below / 2 + above / 2)
+    middle = xp.where(xp.isinf(above), below + xp.maximum(abs(below) * FLOAT32_EPS, 1e-37), middle)
+    return xp.where(middle > below, middle, above)
+
+
+def _float32_blurs(thresholds: np.ndarray, above: np.ndarray, chosen: Array) -> bool:
+    """Whether rounding would move the `chosen` thresholds across a score, or by a share of the scores' range."""
+    rounded, below = thresholds.astype(np.float32), np.append(above[1:], -np.inf).astype(np.float32)
+    crosses = (rounded <= below) | ((rounded > above) & (thresholds != above))
+    return bool((crosses | (abs(rounded - thresholds) > 1e-6 * (above[1] - above[-1])))[chosen].any())
