@@ -21,12 +21,16 @@ Spelling = tuple[str, ...]
 
 @functools.lru_cache(1024)
 def spell(tree: jax.tree_util.PyTreeDef, axes: tuple[tuple[str, str], ...], roots: tuple[str, ...]) -> Spelling:
-    """The axes of each leaf of a tuple whose parts are called `roots`. The innermost name with an entry counts."""
+    """The axes of each leaf of a tuple whose parts are called `roots`.
+
+    The innermost name with an entry counts, and an entry such as "params.weights" counts before "weights".
+    """
     known = dict(axes)
 
     def letters(path: tuple) -> str:
-        inner = [getattr(step, "name", getattr(step, "key", None)) for step in path[1:]]
-        return next((known[name] for name in [*reversed(inner), roots[path[0].idx]] if name in known), "")
+        root, inner = roots[path[0].idx], [getattr(step, "name", getattr(step, "key", None)) for step in path[1:]]
+        candidates = [key for name in reversed(inner) for key in (f"{root}.{name}", name)]
+        return next((known[name] for name in [*candidates, root] if name in known), "")
 
     return tuple(letters(path) for path, _ in jax.tree.leaves_with_path(tree.unflatten([0] * tree.num_leaves)))
 

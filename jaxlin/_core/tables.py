@@ -44,6 +44,8 @@ class Table:
 
 def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
     """`data` as a `Table`. If it has named columns and some are `wanted`, those are taken, in that order."""
+    if isinstance(data, Table):  # One public function hands what it has read to another.
+        return data
     if isinstance(data, np.ndarray | jax.Array) or not frames.is_frame(data):
         return Table(to_float(data, name), name, index=frames.row_index(data))
     frame = frames.collected(data)
