@@ -19,6 +19,7 @@ from jaxlin import (
 from jaxlin._core.errors import ConvergenceError, ConvergenceWarning, InputError
 from jaxlin._core.padding import pad_rows
 from jaxlin._core.saving import load, load_metadata, save
+from jaxlin._core.sparse import sparse
 from jaxlin._core.status import Info, Status, check
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "plsda",
     "save",
     "softmax",
+    "sparse",
     "standardize",
     "streaming",
 ]

@@ -74,8 +74,8 @@ def test_voice_measurements_whose_units_span_thirty_orders():
         assert_stationary(logistic.fit(X, y, l2=1.0)[0], X, y, 1.0)
     assert_stationary(logistic.fit(X, y, l2=X.var(0))[0], X, y, X.var(0))
     # With an equal penalty, the optimum rests on differences between columns that float32 rounds away.
-    with pytest.raises(jaxlin.ConvergenceError, match="float32"):
-        logistic.fit(X, y, l2=1.0)
+    assert_stationary(logistic.fit(X, y, l2=1.0)[0], X, y, 1.0)
+    assert jax.jit(logistic.fit)(X, y, l2=1.0)[1].status == Status.NEEDS_X64
 
 
 @pytest.mark.parametrize("seed", range(12))

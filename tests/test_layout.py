@@ -30,18 +30,7 @@ LAYERS = [
         "_lbfgs",
         "_implicit",
     },
-    {
-        "_core",
-        "_convert",
-        "_inputs",
-        "_status",
-        "_errors",
-        "_compile",
-        "_haste",
-        "_saving",
-        "_padding",
-        "_types",
-    },
+    {"_core", "_convert", "_inputs", "_status", "_errors", "_compile", "_haste", "_saving", "_padding", "_types"},
 ]
 DEPTH = {module: depth for depth, layer in enumerate(LAYERS) for module in layer}
 

@@ -10,6 +10,8 @@ import numpy as np
 from jaxlin._core import arrays, names, tables
 from jaxlin._core.errors import InputError
 from jaxlin._core.frames import Columns
+from jaxlin._core.sparse import convert as to_sparse
+from jaxlin._core.sparse import is_sparse
 from jaxlin._core.status import Status, explain
 from jaxlin._core.tables import Table
 from jaxlin._core.types import Array, Data, Optimizer, Params
@@ -36,19 +38,25 @@ NOT_NEGATIVE = Range("finite and not negative", lambda x: (x >= 0) & (x < np.inf
 FRACTION = Range("above 0 and below 1", lambda x: (x > 0) & (x < 1))
 
 
-def matrix(X: Data, name: str = "X", *, least_columns: int = 1) -> Table:
-    """Data of shape (n, d) to learn from."""
-    table = _two_dimensional(tables.read(X, name))
+def matrix(X: Data, name: str = "X", *, least_columns: int = 1, sparse: bool = False) -> Table:
+    """Data of shape (n, d) to learn from. With `sparse`, its values may be a `Sparse`."""
+    is_taken = sparse and is_sparse(X)
+    table = Table(to_sparse(X, name, by_column=True), name) if is_taken else _two_dimensional(tables.read(X, name))
     if table.shape[0] == 0 or table.shape[1] < least_columns:
         raise InputError(f"{name} is empty: it has shape {table.shape}.")
     table.learned = True
     return table
 
 
-def rows(X: Data, width: int, columns: Columns | None = None, name: str = "X") -> Table:
+def rows(X: Data, width: int | None, columns: Columns | None = None, name: str = "X", *, sparse: bool = False) -> Table:
     """Data of shape (n, width) that meets fitted params. A table is matched to their `columns` by name."""
-    table = _two_dimensional(tables.read(X, name, columns))
-    if table.shape[1] != width:
+    is_taken = sparse and is_sparse(X)
+    table = (
+        Table(to_sparse(X, name, by_column=False), name)
+        if is_taken
+        else _two_dimensional(tables.read(X, name, columns))
+    )
+    if width not in (None, table.shape[1]):
         raise InputError(f"{name} has {table.shape[1]} columns, but the params expect {width}.")
     table.columns = table.columns or columns
     return table
@@ -224,11 +232,13 @@ def params(values: Params, model: str, axes: Mapping[str, str], name: str = "par
     return found
 
 
-def fitted(values: Params, X: Data, model: str, axes: Mapping[str, str]) -> tuple[dict[str, Array], Table]:
+def fitted(
+    values: Params, X: Data, model: str, axes: Mapping[str, str], *, sparse: bool = False
+) -> tuple[dict[str, Array], Table]:
     """`params`, and the `rows` of X that they are applied to."""
     found = params(values, model, axes)
     width = next(found[entry].shape[letters.index("d")] for entry, letters in axes.items() if "d" in letters)
-    return found, rows(X, width, names.columns_of(values))
+    return found, rows(X, width, names.columns_of(values), sparse=sparse)
 
 
 def _two_dimensional(table: Table) -> Table:

@@ -24,8 +24,9 @@ from typing import Generic, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import PyTreeDef
 
-from jaxlin._core import arrays, errors, ladder, padding, programs, status, tables, transforms, tuning
+from jaxlin._core import arrays, errors, ladder, padding, programs, sparse, status, tables, transforms, tuning
 from jaxlin._core.arrays import FLOAT32, FLOAT64
 from jaxlin._core.errors import InputError
 from jaxlin._core.programs import Recipe
@@ -50,15 +51,19 @@ class Program(Generic[T]):
         float64: bool,
     ) -> None:
         parameters = inspect.signature(function).parameters
-        self.function, self.axes, self.cost, self.numpy = function, tuple(axes.items()), cost, numpy
+        self.function, self.axes, self.cost, self.numpy = (
+            function,
+            tuple((sparse.AXES | dict(axes)).items()),
+            cost,
+            numpy,
+        )
         self.float64 = float64
         self.positional = tuple(name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY)
         self.has_fallback = "fallback" in parameters
         self.keeps_rows = axes.get("value", "").startswith("n")
 
     def __call__(self, *args: object, **static: object) -> T:
-        given, tree = jax.tree.flatten(args)
-        call = _Call(self, Recipe(self.function, tuple(static.items()), tree), given)
+        call = _Call(self, *jax.tree.flatten(args), static)
         outcome = transforms.dispatch(call.leaves, call.run_concrete, call.run_traced)
         if not isinstance(outcome.status, jax.core.Tracer) and not transforms.is_staged():
             call.report(Status(int(arrays.to_host(outcome.status))))
@@ -91,18 +96,17 @@ def program(
     return functools.partial(Program, axes=axes or {}, cost=cost, numpy=numpy, float64=float64)
 
 
-@dataclasses.dataclass
 class _Call:
     """One call of a program, with its arguments flattened."""
 
-    program: Program
-    recipe: Recipe
-    given: list[Array | Table]
-
-    def __post_init__(self) -> None:
-        self.leaves = [leaf.values if isinstance(leaf, Table) else leaf for leaf in self.given]
-        self.tables = [leaf for leaf in self.given if isinstance(leaf, Table)]
-        named = dict(zip(self.program.positional, self.recipe.tree.unflatten(self.leaves)))
+    def __init__(
+        self, program: Program, given: list[Array | Table], outline: PyTreeDef, static: dict[str, object]
+    ) -> None:
+        self.program, self.given, self.outline, self.static = program, given, outline, static
+        self.tables = [leaf for leaf in given if isinstance(leaf, Table)]
+        args = outline.unflatten([leaf.values if isinstance(leaf, Table) else leaf for leaf in given])
+        self.leaves, tree = jax.tree.flatten(args)
+        self.recipe, named = Recipe(program.function, tuple(static.items()), tree), dict(zip(program.positional, args))
         self.weights, self.params = named.get("weights"), jax.tree.leaves(named.get("params"))
         floats = [leaf for leaf in self.leaves if leaf.dtype in (FLOAT32, FLOAT64)]
         leading = [self.tables[0].values if self.tables else floats[0], *self.params] if floats else []
@@ -123,7 +127,7 @@ class _Call:
         with np.errstate(all="ignore"), jax.debug_nans(False), jax.debug_infs(False), jax.disable_jit(False):
             leaves = [np.asarray(leaf) for leaf in leaves] if on_host else leaves
             if on_host and self.program.numpy and not lanes:
-                outcome = self.program.function(*self.recipe.tree.unflatten(leaves), **dict(self.recipe.static))
+                outcome = self.program.function(*self.recipe.tree.unflatten(leaves), **self.static)
                 return self.delivered(outcome, wide=outcome.rounding > status.EAGER_ROUNDING)
             return self.sweep(leaves, lanes) if lanes else self.single(leaves)
 
@@ -145,7 +149,7 @@ class _Call:
         shape = tuple(sizes[str(level)] for level in range(len(lanes)))
         flattened = self.dtype == FLOAT32 and self.flattened() is not None
         together, pending = None, np.ones(shape, bool)
-        if not (flattened or dict(self.recipe.static).get("fallback")) or 0 in shape:
+        if not (flattened or self.static.get("fallback")) or 0 in shape:
             dtype = self.widest if self.starts_in_float64() else self.dtype
             together = self.attempt(leaves, lanes, dtype, fallback=False)
             pending = self.declined(together) & (dtype == FLOAT32 or self.program.has_fallback)
@@ -194,8 +198,12 @@ class _Call:
     def padded_sizes(self, sizes: Mapping[str, int], leaves: list[Array]) -> tuple[dict[str, int], float]:
         """The ladder's sizes for the lanes, rows and columns, and the work of the call."""
         padded = {letter: ladder.lanes(size) for letter, size in sizes.items() if letter.isdigit()}
-        cost = self.program.cost(**dict(self.recipe.static)) * max(math.prod(padded.values()), 1)
-        if "n" not in sizes:
+        cost = self.program.cost(**self.static) * max(math.prod(padded.values()), 1)
+        if "E" in sizes and any("n" in axes for name, axes in self.program.axes if name not in sparse.AXES):
+            padded |= {letter: ladder.rung(max(sizes[letter], 16), 8) for letter in "nE"}
+            padded |= {"d": ladder.rung(sizes["d"], 8)} if dict(self.program.axes).get("X") == "nd" else {}
+            return padded, cost * 64 * sizes["E"]
+        if "n" not in sizes or "E" in sizes:
             return padded, cost * max(leaf.size for leaf in leaves)
         if "d" not in sizes and self.tables:
             cost *= max(math.prod(self.tables[0].shape[1:]), 1)
@@ -207,7 +215,7 @@ class _Call:
         return FLOAT64 if tuning.has_float64() else self.dtype
 
     def starts_in_float64(self) -> bool:
-        return bool(self.program.float64 or dict(self.recipe.static).get("fallback")) or (
+        return bool(self.program.float64 or self.static.get("fallback")) or (
             self.dtype == FLOAT32 and any(leaf.dtype == FLOAT64 for leaf in self.params)
         )
 
@@ -241,10 +249,10 @@ class _Call:
         """Whether one lane's tables are finite in the rows that have weight."""
         lane = [
             dataclasses.replace(given, values=leaf) if isinstance(given, Table) else leaf
-            for given, leaf in zip(self.given, leaves)
+            for given, leaf in zip(self.given, self.outline.flatten_up_to(self.recipe.tree.unflatten(leaves)))
         ]
         try:
-            _Call(self.program, self.recipe, lane).name_bad_values()
+            _Call(self.program, lane, self.outline, self.static).name_bad_values()
         except InputError:
             return False
         return True
@@ -265,7 +273,7 @@ class _Call:
         """Raise or warn for the status of an eager call."""
         if code == Status.OK:
             return
-        if code == Status.NO_CONVERGENCE and dict(self.recipe.static).get("allow_unconverged"):
+        if code == Status.NO_CONVERGENCE and self.static.get("allow_unconverged"):
             errors.warn("The fit did not converge, and these params are the last iterate. Raise max_iter or tol.")
             return
         if code in (Status.BAD_VALUES, Status.BAD_LABELS):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._core import arrays, frames, names
+from jaxlin._core import arrays, frames, names, sparse
 from jaxlin._core.arrays import FLOAT32, FLOAT64
 from jaxlin._core.errors import InputError
 from jaxlin._core.frames import Columns
@@ -29,6 +29,10 @@ class Table:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.values, sparse.Sparse)
 
     @property
     def resolution(self) -> np.ndarray:
@@ -72,8 +76,11 @@ def to_numeric(data: Data, name: str) -> Array:
     """`data` as a real or boolean array of its own type, or an error that says why it is not one."""
     if isinstance(data, jax.Array) or type(data) is np.ndarray:
         array = data
-    elif hasattr(data, "tocsr") or hasattr(data, "todense"):
-        raise InputError(f"{name} is a sparse matrix, which is not supported here. Pass {name}.toarray().")
+    elif sparse.is_sparse(data):
+        raise InputError(
+            f"{name} is sparse, but this call would make every entry count. Pass {name}.toarray(), or reduce it first "
+            "with pca or pls. Those and the classifiers take sparse X, and centre it implicitly."
+        )
     elif frames.is_frame(data):
         array = frames.to_matrix(frames.collected(data), name)
     elif isinstance(data, np.ma.MaskedArray):
@@ -103,25 +110,38 @@ def require_same_order(first: Data | None, second: Data | None, arguments: str) 
 
 def require_finite(table: Table, weights: Array | None = None) -> None:
     """Name the first NaN or infinity in a row that has weight."""
-    values = table.values
-    if not isinstance(values, np.ndarray | jax.Array) or not arrays.is_readable(values) or values.ndim not in (1, 2):
+    values = table.values.entries if table.is_sparse else table.values
+    if not arrays.is_readable(values) or values.ndim not in (1, 2) or np.isfinite(np.asarray(values)).all():
         return
-    bad = ~np.isfinite(np.asarray(values))
-    if not bad.any() or (weights is not None and not arrays.is_readable(weights)):
+    if weights is not None and not arrays.is_readable(weights):
         return
-    bad = bad.reshape(len(values), -1)
-    if weights is not None and np.shape(weights) == bad.shape[:1]:
-        bad &= np.asarray(weights)[:, None] != 0
-    if bad.any():
-        row, column = divmod(int(bad.argmax()), bad.shape[1])
-        if np.isinf(np.asarray(values)[row].flat[column]):
-            raise InputError(f"{table.where(column)} is infinite in row {row}. Drop that row, or replace the value.")
-        remedy = "or fill the gaps with jaxlin.impute" if table.name == "X" else "or fill the value in"
-        raise InputError(f"{table.where(column)} has a missing value (NaN) in row {row}. Drop that row, {remedy}.")
+    if table.is_sparse:
+        entries = table.values.to_scipy().tocoo()
+        (rows, columns), bad = entries.coords, ~np.isfinite(entries.data)
+        rows, columns, found = rows[bad], columns[bad], entries.data[bad]
+    else:
+        matrix = np.asarray(values).reshape(len(values), -1)
+        rows, columns = np.nonzero(~np.isfinite(matrix))
+        found = matrix[rows, columns]
+    counted = np.asarray(weights)[rows] != 0 if np.shape(weights) == table.shape[:1] else np.ones(len(rows), bool)
+    if not counted.any():
+        return
+    row, where, value = rows[counted][0], table.where(columns[counted][0]), found[counted][0]
+    if np.isinf(value):
+        raise InputError(f"{where} is infinite in row {row}. Drop that row, or replace the value.")
+    remedy = "or fill the gaps with jaxlin.impute" if table.name == "X" else "or fill the value in"
+    raise InputError(f"{where} has a missing value (NaN) in row {row}. Drop that row, {remedy}.")
 
 
 def flattened_column(values: Array, weights: Array | None = None) -> int | None:
     """A column of host data whose variation float32 would round away, if there is one. Only rows with weight count."""
+    if isinstance(values, sparse.Sparse) and isinstance(values.entries, np.ndarray):
+        # A column with a zero in it spans its whole size.
+        full = np.flatnonzero(
+            values.column_sizes >= (np.count_nonzero(weights) if isinstance(weights, np.ndarray) else len(values))
+        )
+        place = flattened_column(values.to_scipy()[:, full].toarray(), weights) if len(full) else None
+        return None if place is None else int(full[place])
     if not isinstance(values, np.ndarray) or values.dtype != FLOAT64 or values.ndim not in (1, 2) or not values.size:
         return None
     table = values.reshape(len(values), -1)

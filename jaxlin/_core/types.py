@@ -3,12 +3,9 @@
 Shapes are written with n rows, d columns, k components, m targets and K classes.
 """
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
-
-if TYPE_CHECKING:
-    import optax
 
 #: A model's parameters: a flat dict of floating-point arrays.
 Params: TypeAlias = dict[str, jax.Array]
@@ -22,6 +19,13 @@ Array: TypeAlias = Any
 #: Any nesting of containers and arrays.
 PyTree: TypeAlias = Any
 
-#: optax is imported on first use, which keeps `import jaxlin` quick.
-Optimizer: TypeAlias = "optax.GradientTransformation"
-OptState: TypeAlias = "optax.OptState"
+#: The state of an optax optimizer.
+OptState: TypeAlias = PyTree
+
+
+class Optimizer(Protocol):
+    """An optax optimizer. optax itself is imported on first use, which keeps `import jaxlin` quick."""
+
+    def init(self, params: Params) -> OptState: ...
+
+    def update(self, updates: Params, state: OptState, params: Params | None = None) -> tuple[Params, OptState]: ...

@@ -65,6 +65,15 @@ class Design(abc.ABC):
         """Whether all of X is in memory as an array, so that `rows` may be called on the whole design."""
         return False
 
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
+    def has_small_gram(self) -> bool:
+        """Whether matrices of size d × d may be made."""
+        return True
+
     def replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)
 
@@ -113,8 +122,22 @@ class Design(abc.ABC):
         """The same matrix, with products that are cheap to differentiate in X and in the weights."""
         raise NotImplementedError
 
+    # Control flow around passes over the rows. A design that is read on the host has to run it there.
+
+    def otherwise(self, done: Array, result: PyTree, alternative: Callable[[], PyTree]) -> PyTree:
+        """`loop.otherwise`."""
+        return loop.otherwise(done, result, alternative)
+
+    def few_at_once(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """`batching.few_at_once` of `function(design, *args)`."""
+        return batching.few_at_once(function, 0, self, *args)
+
+    def in_turn(self, function: Callable[..., PyTree], blank: PyTree, workspace: int, *args: PyTree) -> PyTree:
+        """`batching.in_turn` of `function(previous, design, *args)`."""
+        return batching.in_turn(function, blank, workspace, self, *args)
+
     def iterate(self, step: Callable, state: PyTree, tol: Array, max_iter: Array, run: Array = True) -> PyTree:
-        """A `loop.iterate` whose steps may make passes over the rows."""
+        """`loop.iterate`."""
         return loop.iterate(step, state, tol, max_iter, run)
 
 
@@ -230,18 +253,13 @@ def _reduce_blocks(
             return term(*parts)
         length = -(-size // count(column))
 
-        @jax.jit
         def block(i: jax.Array) -> PyTree:
             start = jnp.minimum(i * length, size - length)
             mask, *rest = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, length, axis % a.ndim), parts)
             fresh = start + jnp.arange(length, dtype=jnp.int32) >= i * length
             return term(jnp.where(fresh, mask, 0), *rest)
 
-        def add(sums: PyTree, i: jax.Array) -> tuple[PyTree, None]:
-            return jax.tree.map(combine, sums, block(i)), None
-
-        zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), block.eval_shape(jnp.int32(0)))
-        return loop.scan(add, zeros, jnp.arange(count(column), dtype=jnp.int32))[0]
+        return loop.accumulate(block, count(column), combine)
 
     return term(*parts) if count(tuning.CPU) <= 2 else tuning.by_platform(reduce)
 

@@ -60,6 +60,14 @@ def scan(step: Callable[[State, PyTree], tuple[State, PyTree]], state: State, it
     return jax.lax.scan(body, vary(state), items)
 
 
+def accumulate(term: Callable[[jax.Array], State], count: int, combine: Callable) -> State:
+    """`combine` the pytrees `term(0)` to `term(count - 1)`, starting from zeros. `term` is traced once."""
+    term = jax.jit(term)
+    zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), term.eval_shape(jnp.int32(0)))
+    indices = jnp.arange(count, dtype=jnp.int32)
+    return scan(lambda sums, i: (jax.tree.map(combine, sums, term(i)), None), zeros, indices)[0]
+
+
 def forecast(error: jax.Array, before: jax.Array, least: float) -> jax.Array:
     """A cautious estimate of `error` after one more step, from how it fell since `before`: at least `least` of it."""
     return error * jnp.where(2 * error < before, jnp.maximum(2 * error / before, least), 1)

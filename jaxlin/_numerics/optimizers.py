@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 
+from jaxlin._core import names
 from jaxlin._core.types import Optimizer, OptState, Params
 
 
@@ -15,6 +16,25 @@ def descend(
 
     value, grad = jax.value_and_grad(loss)(params)
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
-        grad, opt_state, params, value=value, grad=grad, value_fn=loss, obj_fn=loss
+        grad, opt_state, params, value=value, grad=grad, value_fn=loss
     )
     return optax.apply_updates(params, updates), opt_state, value, grad
+
+
+def keeping_names(
+    step: Callable[..., tuple[Params, OptState, jax.Array]],
+    params: Params,
+    opt_state: OptState,
+    *args: object,
+    **static: object,
+) -> tuple[Params, OptState, jax.Array]:
+    """Call a `grad_step` program on plain params and a plain state, and give both their column names back."""
+
+    def is_named(node: object) -> bool:
+        return isinstance(node, names.Named)
+
+    plain = jax.tree.map(lambda node: dict(node) if is_named(node) else node, opt_state, is_leaf=is_named)
+    moved, state, loss = step(dict(params), plain, *args, **static)
+    if jax.tree.structure(state) == jax.tree.structure(plain):
+        state = jax.tree.structure(opt_state).unflatten(jax.tree.leaves(state))
+    return names.with_columns(moved, names.columns_of(params)), state, loss

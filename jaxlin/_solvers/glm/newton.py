@@ -1,0 +1,62 @@
+"""Newton's method with no safeguard but halving, for small problems.
+
+It returns converged=False unless the optimum is provably finite. If a full Newton step moves no margin by as much as
+1, the probabilities that it predicts to first order lie in (0, 1) and zero the gradient, which no separable data
+allows. That needs an accurate step, so the Hessian has to stand clear of its rounding errors in every direction.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin._numerics import linalg, loop
+from jaxlin._numerics.design import Dense
+from jaxlin._solvers.glm import hessian
+from jaxlin._solvers.glm.objective import Objective, first_step_length, logit_error, with_offset
+from jaxlin._solvers.glm.search import Limits, Solution
+from jaxlin._solvers.glm.separation import SMALL_MOVE
+
+_MOST_STEPS = 25
+
+
+class _Iterate(NamedTuple):
+    theta: jax.Array
+    move: jax.Array  #: the next step to try
+    loss: jax.Array
+    gain: jax.Array  #: the squared Newton decrement
+    lower: jax.Array  #: the Cholesky factor of the Hessian
+
+
+def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits) -> Solution:
+    """The optimum of a smooth objective, or else `theta` unchanged."""
+    family, share, zero = objective.family, design.share, jnp.zeros((), theta.dtype)
+    rows = jax.lax.optimization_barrier(linalg.append(design.rows(), 1).T).T  # Products are quicker by columns.
+    eye = jnp.eye(rows.shape[1], dtype=theta.dtype)
+
+    def step(old: _Iterate) -> tuple[_Iterate, jax.Array]:
+        theta = old.theta + old.move
+        terms = family.terms(with_offset(linalg.times_transposed(theta, rows), design), design.targets.y)
+        loss = terms.loss @ share + (objective.ridge * theta**2).sum() / 2
+        grad = linalg.times(terms.residual * share[None], rows) + objective.ridge * theta
+        matrix = hessian.of_rows(family, rows, design, terms)
+        lower = linalg.cholesky(hessian.completed(matrix, eye * objective.ridge, objective.active[0]))
+        half = linalg.solve_lower(lower, jnp.where(objective.active, grad, 0).reshape(-1, 1))
+        move, gain = -linalg.solve_lower(lower, half, transposed=True).reshape(theta.shape), (half**2).sum()
+        move *= jnp.where(jnp.isinf(old.loss), first_step_length(gain, len(theta)), 1)
+        rounding = logit_error(theta)
+        better = loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + rounding)
+        kept = jax.tree.map(
+            lambda a, b: jnp.where(better, a, b), (theta, move, loss), (old.theta, old.move / 2, old.loss)
+        )
+        return _Iterate(*kept, gain, lower), jnp.where(better, jnp.sqrt(gain / loss) - rounding, jnp.inf)
+
+    start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, jnp.zeros((theta.size,) * 2, theta.dtype))
+    budget = jnp.minimum(limits.max_iter, _MOST_STEPS)
+    end, n_iter, converged = loop.iterate(step, start, limits.tol, budget, limits.run)
+    # Random vectors of the size of the rounding errors measure those against the curvature.
+    errors = jnp.sqrt((end.lower**2).sum(1).reshape(theta.shape) * objective.least_curvature).reshape(-1, 1)
+    clear = (linalg.solve_lower(end.lower, linalg.fixed_normal((theta.size, 4), theta.dtype) * errors) ** 2).sum() < 4
+    proved = converged & clear & (jnp.abs(linalg.times_transposed(end.move, rows)).max() < SMALL_MOVE / 2)
+    found = objective.project(jnp.where(proved, end.theta + end.move, theta))
+    return Solution(found, jnp.where(proved, end.loss - end.gain / 2, jnp.inf), n_iter, proved, jnp.asarray(False))
