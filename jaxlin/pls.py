@@ -1,5 +1,13 @@
 """Partial least squares: orthogonal scores of X, each of maximal covariance with Y, and regression on them.
 
+For centred X and Y, with Cₐ = cov(Yₐ, X) for what the earlier components leave of Y, component a has
+
+    weights     wₐ = the top right singular vector of Cₐ
+    rotations   rₐ = wₐ - Σᵢ (pᵢ·wₐ) rᵢ, over the earlier components, and scores tₐ = X rₐ
+    loadings    pₐ = cov(tₐ, X) / var(tₐ)
+    y_loadings  qₐ = cov(tₐ, Y) / var(tₐ), which leave Cₐ₊₁ = Cₐ - qₐ cov(tₐ, X)
+
+This is Dayal and MacGregor's kernel algorithm, which has the answers of NIPALS.
 A target of shape (n,) is PLS1, and drops the axis m below. For class labels, see `jaxlin.plsda`.
 
 Params
@@ -20,21 +28,27 @@ explained_variance_ratio, y_explained_variance_ratio : (k,)
 Components past the numerical rank are zero, and add nothing.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlin import _covariation, _inputs, _linalg, _loop, _moments, _pls_folds, _reducer, _rows, _status
-from jaxlin._compile import compiled, compiled_rowwise
-from jaxlin._core import folds as _folds
-from jaxlin._covariation import Components, Scaling
-from jaxlin._haste import compiled_fit
-from jaxlin._status import Info, Status
-from jaxlin._types import Converted, Data, Optimizer, OptState, Params
+from jaxlin._core import arguments, arrays, names, status
+from jaxlin._core import folds as fold_forms
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.tables import Table
+from jaxlin._core.traits import Traits
+from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
+from jaxlin._numerics import design, linalg, loop, optimizers
+from jaxlin._solvers.pls import folds as fold_solver
+from jaxlin._solvers.pls import precision, products
+from jaxlin._solvers.pls.products import Components, Covariances, Problem, Scaling
 
-_SHAPES = {
+TRAITS = Traits(target="values", metric="rmse", sizes=("n_components",), nested="n_components")
+AXES = {
     "w": "dm",
     "b": "m",
     "mean": "d",
@@ -48,6 +62,9 @@ _SHAPES = {
     "explained_variance_ratio": "k",
     "y_explained_variance_ratio": "k",
 }
+_PLS1_AXES = {entry: letters.replace("m", "") for entry, letters in AXES.items()}
+_SIGNED = "weights", "rotations", "loadings", "y_loadings"
+_ROWS = {"X": "n", "Y": "n", "weights": "n", "params.weights": "", "value.weights": ""}
 
 
 def init(
@@ -60,8 +77,9 @@ def init(
     sample_weight: Data | None = None,
 ) -> Params:
     """Random weights (k, d) for X (n, d) and Y (n,) or (n, m), with the entries that follow from them."""
-    data, static = _convert(X, Y, sample_weight, n_components, scale)
-    return _status.checked(_init(*data, _reducer.key_or_default(key), **static), None, {"X": X, "Y": Y}, data[2])
+    data, k, scale = _read(X, Y, sample_weight, n_components, scale)
+    params = _init(*data, None if key is None else arguments.seed(key), k=k, scale=scale)
+    return names.with_columns(params, data[0].columns)
 
 
 def loss(params: Params, X: Data, Y: Data, *, sample_weight: Data | None = None) -> jax.Array:
@@ -69,8 +87,7 @@ def loss(params: Params, X: Data, Y: Data, *, sample_weight: Data | None = None)
 
     Each term holds the earlier components fixed under differentiation, as the fit does.
     """
-    params, data = _with_params(params, X, Y, sample_weight)
-    return _status.checked(_loss(params, *data), params, {"X": X, "Y": Y}, data[2])
+    return _loss(*_read_with(params, X, Y, sample_weight))
 
 
 def grad_step(
@@ -81,9 +98,11 @@ def grad_step(
     Returns the new params, the new state, and the loss before the step. The weights are orthonormal again,
     the scales stay, and every other entry is recomputed from this data.
     """
-    params, data = _with_params(params, X, Y, sample_weight)
-    outcome = _grad_step(params, opt_state, *data, optimizer=_loop.require_optimizer(optimizer))
-    return _status.checked(outcome, params, {"X": X, "Y": Y}, data[2])
+    found, *data = _read_with(params, X, Y, sample_weight)
+    plain = jax.tree.map(lambda p: dict(p) if names.columns_of(p) else p, opt_state, is_leaf=names.columns_of)
+    moved, state, value = _grad_step(found, *data, plain, optimizer=arguments.optimizer(optimizer))
+    state = jax.tree.structure(opt_state).unflatten(jax.tree.leaves(state))
+    return names.with_columns(moved, names.columns_of(params)), state, value
 
 
 def fit(
@@ -113,33 +132,50 @@ def fit(
     >>> print(params["w"].round(3))
     [ 2. -1.]
     """
-    data, static = _convert(X, Y, sample_weight, n_components, scale)
-    params, info = _fit(*data, **static)
-    _status.report(info, {"X": X, "Y": Y}, data[2])
-    return params, info
+    data, k, scale = _read(X, Y, sample_weight, n_components, scale)
+    params, info = _fit(*data, k=k, scale=scale)
+    return names.with_columns(params, data[0].columns), info
 
 
 def transform(params: Params, X: Data) -> jax.Array:
     """The scores, shape (n, k), of X (n, d)."""
-    params = _checked(params)
-    return _status.checked(_transform(params, _inputs.matrix(X, width=len(params["mean"]))), params, {"X": X})
+    return _transform(*arguments.fitted(params, X, "pls", _axes_of(params)))
+
+
+def inverse_transform(params: Params, scores: Data) -> jax.Array:
+    """The part of X (n, d) that `scores` (n, k) describe, in the data's units."""
+    found = _checked(params)
+    return _inverse_transform(found, arguments.rows(scores, len(found["weights"]), name="scores"))
 
 
 def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax.Array:
     """Predictions, shape (n,) or (n, m), for X (n, d), from the first `n_components`, which may be traced."""
-    params = _checked(params) if n_components is None else truncate(params, n_components)
-    return _status.checked(_predict(params, _inputs.matrix(X, width=len(params["mean"]))), params, {"X": X})
+    params = params if n_components is None else truncate(params, n_components)
+    return _predict(*arguments.fitted(params, X, "pls", _axes_of(params)))
 
 
 def truncate(params: Params, n_components: Data) -> Params:
     """The params of a fit with fewer components, in the same shapes. `n_components` may be traced."""
-    return _regress(_reducer.truncate(_checked(params), n_components, _SHAPES))
+    found = _checked(params)
+    if not isinstance(n_components, jax.core.Tracer):
+        n_components = np.int32(arguments.count(n_components, "n_components", high=len(found["weights"])))
+    return names.with_columns(_truncate(found, n_components), names.columns_of(params))
+
+
+def align(params: Params, reference: Params) -> Params:
+    """The same model, with each component's sign chosen to agree with that of `reference`, as across resamples."""
+    found, other = _checked(params), _checked(reference, "reference")
+    if found["weights"].shape != other["weights"].shape:
+        shapes = f"{found['weights'].shape} and {other['weights'].shape}"
+        raise InputError(f"params and reference must have the same components and columns, but have {shapes}.")
+    own, theirs = names.columns_of(params), names.columns_of(reference)
+    order = names.positions(own, theirs, "reference") if own and theirs and own != theirs else slice(None)
+    return names.with_columns(_align(found, other["weights"][:, order]), own)
 
 
 def vip(params: Params) -> jax.Array:
     """Each column's importance in the projection, shape (d,). The mean of their squares is 1."""
-    params = _checked(params)
-    return _status.checked(_vip(params), params, {})
+    return _vip(_checked(params))
 
 
 def cross_val_predict(
@@ -152,8 +188,8 @@ def cross_val_predict(
     X : shape (n, d)
     Y : shape (n,) or (n, m)
     n_components : int
-    folds : shape (n,)
-        Each row's fold. `numpy.arange(n)` is leave-one-out. It sets shapes, so it cannot be traced.
+    folds : int, shape (n,), or a scikit-learn splitter or its splits
+        They must hold each row out once. `numpy.arange(n)` is leave-one-out. It sets shapes, so it cannot be traced.
     scale, sample_weight
         As in `fit`. Means and scales come from each fold's training rows.
 
@@ -164,47 +200,98 @@ def cross_val_predict(
     info : Info
         Its `loss` is the out-of-fold mean squared error with all k.
     """
-    data, static = _convert(X, Y, sample_weight, n_components, scale)
-    predicted, info = _cross_val_predict(*data, *_folds.members(folds, len(data[0])), **static)
-    _status.report(info, {"X": X, "Y": Y}, data[2])
-    return predicted, info
+    data, k, scale = _read(X, Y, sample_weight, n_components, scale)
+    arranged, even = fold_solver.arrange(fold_forms.numbered(folds, data[0].shape[0], y=data[1].values)[0])
+    # The short program would decline a fold that is too large for the table.
+    found, info = _cross_val_predict(*data, arranged, k=k, scale=scale, even=even, **{} if even else {"fallback": True})
+    return found["predicted"], info
 
 
-def _convert(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale: bool) -> tuple[tuple, dict]:
-    data = _inputs.matrix(X)
-    k = _inputs.count(n_components, "n_components", high=min(data.shape))
-    arrays = (
-        data,
-        _inputs.targets(Y, "Y", len(data), data.dtype, keep_spread=True),
-        _inputs.weights(sample_weight, data),
-    )
-    return arrays, {"k": k, "scale": _inputs.flag(scale, "scale")}
+def _read(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale: bool) -> tuple[tuple, int, bool]:
+    """The arguments of a fit: (X, Y, weights, X's resolution), k and `scale`."""
+    table = arguments.matrix(X)
+    k = arguments.count(n_components, "n_components", high=min(table.shape))
+    targets = arguments.targets(Y, "Y", table)
+    targets.learned = True
+    data = table, targets, arguments.weights(sample_weight, table), table.resolution
+    return data, k, arguments.flag(scale, "scale")
 
 
-def _checked(params: Params) -> dict[str, Converted]:
-    single = isinstance(params, Mapping) and jnp.ndim(params.get("b", 0)) == 0
-    return _inputs.params(params, "pls", {n: a.replace("m", "") for n, a in _SHAPES.items()} if single else _SHAPES)
+def _read_with(
+    params: Params, X: Data, Y: Data, sample_weight: Data | None
+) -> tuple[Params, Table, Table, Array, Array]:
+    found, table = arguments.fitted(params, X, "pls", _axes_of(params))
+    targets = arguments.targets(Y, "Y", table, trailing=found["b"].shape)
+    return found, table, targets, arguments.weights(sample_weight, table), table.resolution
 
 
-def _with_params(params: Params, X: Data, Y: Data, sample_weight: Data | None) -> tuple[Params, tuple]:
-    params = _checked(params)
-    data, weights = _reducer.rows(params, X, sample_weight)
-    return params, (data, _inputs.targets(Y, "Y", len(data), data.dtype, trailing=params["b"].shape), weights)
+def _axes_of(params: Params) -> dict[str, str]:
+    return _PLS1_AXES if isinstance(params, Mapping) and np.ndim(params.get("b", 0)) == 0 else AXES
 
 
-def _prepare(X: jax.Array, Y: jax.Array, weights: jax.Array | None, scale: bool, full: bool = False) -> Any:
-    """The rows (share, X, Y), the scalings of X and Y, X's scatter, and the status of the data."""
-    share, _, valid = _rows.shares(weights, X)
-    Y = Y.reshape(len(Y), -1)
-    of_x, of_y = _moments.moments(share, X, full), _moments.moments(share, Y)
-    status = _reducer.screen(valid, of_x.frame, (~of_y.frame.finite, Status.BAD_VALUES))
-    return ((share, X, Y), _covariation.scaling(of_x, scale), _covariation.scaling(of_y, scale), of_x.scatter, status)
+def _checked(params: Params, name: str = "params") -> Params:
+    return arguments.params(params, "pls", _axes_of(params), name)
 
 
-def _describe(
-    found: Components, x: Scaling, y: Scaling, scale: bool, trailing: tuple[int, ...]
-) -> tuple[Params, jax.Array]:
+def _extract(
+    covariances: Covariances, x: Scaling, resolution: Array, k: int, given: jax.Array | None = None
+) -> Components:
+    """The recursion at the top of this file. `given` weights (k, d) hold earlier components fixed in derivatives."""
+    (m, d), dtype, refresh = covariances.cross.shape, x.unit.dtype, covariances.refresh
+
+    def step(state: tuple[Components, jax.Array], a: jax.Array) -> tuple[tuple[Components, jax.Array], Components]:
+        done, C = state if given is None else jax.lax.stop_gradient(state)
+        w, new = _orthonormal(_strongest(C) if given is None else given[a], done.weights)
+        r = w - (done.loadings @ w) @ done.rotations
+
+        u, v = r[None], jnp.zeros((1, m), dtype)
+        if refresh != "never":  # The residuals Y - X Rᵀ Q go through the same product.
+            u = jnp.concatenate([u, -done.y_loadings.T @ done.rotations])
+            v = jnp.concatenate([v, jnp.eye(m, dtype=dtype)])
+        image = covariances.product(u, v)
+        variance = image[0] @ r
+        real, doubtful, faint = precision.judge(r, variance, x, resolution)
+        if refresh != "never":  # Deflation keeps its early rounding errors, which a faint component would magnify.
+            C = jnp.where(faint | (refresh == "always"), image[1:], C)
+
+        real &= new
+        inverse = jnp.where(real, 1 / jnp.where(real, variance, 1), 0)
+        w, r, variance = (jnp.where(real, part, 0) for part in (w, r, variance))
+        p, q = image[0] * inverse, C @ r * inverse
+        found = Components(w, r, p, q, variance, doubtful & new)
+        done = jax.tree.map(lambda rows, row: rows.at[a].set(row), done, found)
+        C -= jnp.outer(q, image[0])
+        C -= jnp.einsum("kd,md->km", done.weights, C).T @ done.weights  # Only rounding is left along the weights.
+        return (done, jnp.where(real, C, 0)), found
+
+    none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]), jnp.zeros(k, bool))
+    (done, _), each = loop.scan(step, (none, covariances.cross), jnp.arange(k, dtype=jnp.int32))
+    return done if given is None else each  # They are equal, but the first has lost the gradients of `given`.
+
+
+def _strongest(C: jax.Array) -> jax.Array:
+    """The direction in X that covaries most with the targets: the top right singular vector of C (m, d)."""
+    if len(C) == 1:
+        return C[0]
+    top = jax.lax.stop_gradient(jnp.abs(C).max())
+    C /= jnp.where(top > 0, top, 1)
+    if len(C) > C.shape[1]:
+        return jnp.where(top > 0, products.top_eigenvector(C.T @ C), 0)
+    return products.top_eigenvector(C @ C.T) @ C
+
+
+def _orthonormal(w: jax.Array, earlier: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The unit vector along what the `earlier` weights leave of w, and whether they leave anything."""
+    top = jax.lax.stop_gradient(jnp.abs(w).max())
+    w /= jnp.where(top > 0, top, 1)
+    w -= (earlier @ w) @ earlier
+    new = (square := w @ w) > 1e-4
+    return w / jnp.sqrt(jnp.where(new, square, 1)), new
+
+
+def _describe(found: Components, problem: Problem, scale: bool, trailing: tuple[int, ...]) -> tuple[Params, jax.Array]:
     """The params and the loss. Without `scale`, both go back from the common units to the data's own."""
+    x, y = problem.x, problem.y
     x_unit, y_unit = (1, 1) if scale else (x.unit[0], y.unit[0])
 
     def explained(loadings: jax.Array, deviation: jax.Array) -> jax.Array:
@@ -226,92 +313,153 @@ def _describe(
     return _regress(params), -((found.y_loadings * found.variance[:, None] * x_unit * y_unit) ** 2).sum()
 
 
-def _conclude(
-    found: Components, x: Scaling, y: Scaling, status: jax.Array, scale: bool, trailing: tuple
-) -> tuple[Params, Info]:
-    signs = _linalg.signs(found.weights)
-    signed = Components._make([*(rows * signs for rows in found[:4]), found.variance])
-    params, value = _describe(signed, x, y, scale, trailing)
-    return _status.finish(params, status, len(signs), value)
-
-
-@compiled
 def _regress(params: Params) -> Params:
+    """The params with w = RᵀQ and b, in the data's units."""
     slopes = (params["rotations"] / params["scale"][None]).T @ params["y_loadings"]
-    w = slopes * jnp.broadcast_to(params["y_scale"], slopes.shape)
+    w = slopes * params["y_scale"][None]
     return params | {"w": w, "b": params["y_mean"] - params["mean"] @ w}
 
 
-@compiled_fit
-def _fit(X: jax.Array, Y: jax.Array, weights: jax.Array | None, *, k: int, scale: bool) -> tuple[Params, Info]:
-    rows, x, y, scatter, status = _prepare(X, Y, weights, scale, _covariation.wants_covariance(len(X), X.shape[1], k))
-    found, final = _covariation.strongest_components(k, *rows, x, y, scatter)
-    status = _status.first_failure(status, (~final, Status.NO_CONVERGENCE))
-    return _conclude(found, x, y, status, scale, Y.shape[1:])
+def _times(params: Params, factors: Array, entries: Iterable[str]) -> Params:
+    """The params with each component's row in these `entries` multiplied by its factor."""
+    return params | {entry: params[entry] * factors.reshape(-1, *[1] * (params[entry].ndim - 1)) for entry in entries}
 
 
-@compiled
-def _init(X: jax.Array, Y: jax.Array, weights: jax.Array | None, key: Any, *, k: int, scale: bool) -> Any:
-    (share, X, targets), x, y, _, status = _prepare(X, Y, weights, scale)
-    product = _covariation.through_rows(share, X, targets, x, y)
-    found = _covariation.extract(product, x, len(y.unit), k, _linalg.normal(key, (k, X.shape[1]), X.dtype))
-    return _status.poison(_describe(found, x, y, scale, Y.shape[1:])[0], status == Status.OK), status
+@program(AXES | {"X": "nd", "Y": "n", "weights": "n", "value.weights": "kd"}, cost=lambda k, **_: 2)
+def _fit(
+    X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, *, k: int, scale: bool, fallback: bool
+) -> Outcome[tuple[Params, Info]]:
+    full = products.wants_covariance(X, Y[0].size, k)
+    problem = products.measure(X, Y, weights, resolution, scale, fallback, full)
+    found, accurate = products.solve(_extract, k, fallback, problem)
+    params, value = _describe(found, problem, scale, Y.shape[1:])
+    params = _times(params, linalg.signs(found.weights), _SIGNED)
+    code = status.first_failure(problem.status, (~(accurate & jnp.isfinite(params["b"]).all()), Status.NEEDS_X64))
+    return status.conclude(params, code, k, value, precision.of_fit(found, problem.x, problem.y, fallback))
 
 
-def _follow(params: Params, X: jax.Array, Y: jax.Array, weights: Any) -> tuple[Params, tuple[jax.Array, jax.Array]]:
-    """Everything that follows from the weights and the scales in `params`: params, the loss and a status."""
-    (share, X, targets), x, y, _, status = _prepare(X, Y, weights, True)
-    x, y = (s.restated(jax.lax.stop_gradient(params[key]).ravel()) for s, key in [(x, "scale"), (y, "y_scale")])
-    product = _covariation.through_rows(share, X, targets, x, y)
-    found = _covariation.extract(product, x, len(y.unit), len(params["weights"]), params["weights"])
-    fresh, value = _describe(found, x, y, True, Y.shape[1:])
-    return fresh, _status.judge(_status.poison(value, jnp.isfinite(params["weights"]).all()), status)
+def _with_weights(
+    given: jax.Array, problem: Problem, scale: bool, trailing: tuple[int, ...]
+) -> Outcome[tuple[Params, jax.Array]]:
+    """The params and the loss that follow from `given` weights (k, d)."""
+    covariances = products.through_rows(problem.design.differentiable(), len(given))
+    found = _extract(covariances, problem.x, problem.resolution, len(given), given)
+    rounding = precision.of_fit(found, problem.x, problem.y, True)
+    unusable = ~jnp.isfinite(given).all(), Status.BAD_VALUES
+    code = status.first_failure(problem.status, unusable, status.of_rounding(given, rounding))
+    return Outcome(status.poison(_describe(found, problem, scale, trailing), code == Status.OK), code, rounding)
 
 
-@compiled
-def _loss(params: Params, X: jax.Array, Y: jax.Array, weights: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    return _follow(params, X, Y, weights)[1]
-
-
-@compiled
-def _grad_step(
-    params: Params, opt_state: OptState, X: jax.Array, Y: jax.Array, weights: Any, *, optimizer: Optimizer
-) -> Any:
-    moved, opt_state, value, _ = _loop.descend(lambda p: _loss(p, X, Y, weights)[0], params, opt_state, optimizer)
-    params, (_, status) = _follow(params | {"weights": moved["weights"]}, X, Y, weights)
-    return (_status.poison(params, status == Status.OK), opt_state, value), status
-
-
-@compiled_rowwise
-def _transform(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(_rows.project(X, params["mean"], params["rotations"] / params["scale"][None]))
-
-
-@compiled_rowwise
-def _predict(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    centred = _rows.project(X, params["mean"], params["w"].reshape(X.shape[1], -1).T)
-    predicted = centred + params["y_mean"].reshape(1, -1)
-    return _status.judge(predicted if params["b"].ndim else predicted[:, 0])
-
-
-@compiled
-def _vip(params: Params) -> tuple[jax.Array, jax.Array]:
-    explained = params["y_explained_variance_ratio"]
-    total = explained.sum()
-    return _status.judge(
-        jnp.sqrt(len(params["mean"]) * explained @ params["weights"] ** 2 / jnp.where(total == 0, 1, total))
+@program(_ROWS)
+def _init(
+    X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, seed: Array | None, *, k: int, scale: bool
+) -> Outcome[Params]:
+    shape = k, X.shape[1]
+    drawn = (
+        linalg.fixed_normal(shape, Y.dtype)
+        if seed is None
+        else jax.random.normal(jax.random.wrap_key_data(seed), shape, jnp.float32)
     )
+    found = _with_weights(
+        drawn.astype(Y.dtype), products.measure(X, Y, weights, resolution, scale, True), scale, Y.shape[1:]
+    )
+    return Outcome(found.value[0], *found[1:])
 
 
-@compiled_fit
+def _follow(
+    params: Params, X: Array, Y: jax.Array, weights: jax.Array, resolution: Array
+) -> Outcome[tuple[Params, jax.Array]]:
+    """Everything that follows from the weights and the scales in `params`."""
+    units = jax.lax.stop_gradient((params["scale"], params["y_scale"].ravel()))
+    problem = products.measure(X, Y, weights, resolution, True, True).restated(*units)
+    return _with_weights(params["weights"], problem, True, Y.shape[1:])
+
+
+@program(_ROWS)
+def _loss(params: Params, X: Array, Y: jax.Array, weights: jax.Array, resolution: Array) -> Outcome[jax.Array]:
+    found = _follow(params, X, Y, weights, resolution)
+    return Outcome(found.value[1], found.status)
+
+
+@program()
+def _grad_step(
+    params: Params,
+    X: Array,
+    Y: jax.Array,
+    weights: jax.Array,
+    resolution: Array,
+    state: OptState,
+    *,
+    optimizer: Optimizer,
+) -> Outcome[tuple[Params, OptState, jax.Array]]:
+    data = X, Y, weights, resolution
+    moved, state, value, _ = optimizers.descend(lambda p: _follow(p, *data).value[1], params, state, optimizer)
+    found = _follow(params | {"weights": moved["weights"]}, *data)
+    return Outcome((found.value[0], state, value), *found[1:])
+
+
+@program({"X": "n", "value": "n"}, numpy=True)
+def _transform(params: Params, X: Array) -> Outcome[jax.Array]:
+    scores = _project(X, params["mean"], params["rotations"] / params["scale"][None])
+    return status.finite(scores, precision.of_scores(params, scores))
+
+
+def _project(X: Array, mean: Array, directions: Array) -> Array:
+    return arrays.by_rows(lambda X: (X - mean[None]) @ directions.T, X, mean)
+
+
+@program({"scores": "n", "value": "n"}, numpy=True)
+def _inverse_transform(params: Params, scores: Array) -> Outcome[jax.Array]:
+    mean, loadings = params["mean"], params["loadings"] * params["scale"][None]
+    X = arrays.by_rows(lambda scores: scores @ loadings + mean[None], scores, mean)
+    return status.finite(X, rounding=precision.of_result(X))
+
+
+@program({"X": "n", "value": "n"}, numpy=True)
+def _predict(params: Params, X: Array) -> Outcome[jax.Array]:
+    centred = _project(X, params["mean"], params["w"].reshape(X.shape[1], -1).T)
+    predicted = (centred if params["b"].ndim else centred[:, 0]) + params["y_mean"][None]
+    return status.finite(predicted, precision.of_predictions(params, centred), precision.of_result(predicted))
+
+
+@program(numpy=True)
+def _truncate(params: Params, count: Array) -> Outcome[Params]:
+    xp, k = arrays.namespace(count, params["weights"]), len(params["weights"])
+    kept = (xp.arange(k, dtype=count.dtype) < count).astype(params["weights"].dtype)
+    valid = (count >= 1) & (count <= k) & (count == count.round())
+    found = _regress(_times(params, status.poison(kept, valid), [entry for entry in AXES if "k" in AXES[entry]]))
+    return Outcome(found, status.first_failure((~valid, Status.BAD_OPTION)), precision.of_result(found["w"]))
+
+
+@program(numpy=True)
+def _align(params: Params, reference: Array) -> Outcome[Params]:
+    agreement = (params["weights"] * reference.astype(params["weights"].dtype)).sum(1)
+    signs = 1 - 2 * (agreement < 0).astype(agreement.dtype)
+    return Outcome(_times(params, signs, _SIGNED), rounding=precision.of_result(agreement))
+
+
+@program(numpy=True)
+def _vip(params: Params) -> Outcome[jax.Array]:
+    explained, squares = params["y_explained_variance_ratio"], params["weights"] ** 2
+    xp, total = arrays.namespace(explained, squares), explained.sum()
+    return status.finite(xp.sqrt(squares.shape[1] * explained @ squares / xp.where(total == 0, 1, total)))
+
+
+@program({"X": "nd", "Y": "n", "weights": "n", "fold": "n", "place": "n", "predicted": "kn"}, cost=lambda **_: 16)
 def _cross_val_predict(
-    X: jax.Array, Y: jax.Array, weights: jax.Array | None, members: jax.Array, places: jax.Array, *, k: int, scale: bool
-) -> tuple[jax.Array, Info]:
-    share, _, valid = _rows.shares(weights, X)
-    targets = Y.reshape(len(Y), -1)
-    by_fold, final, empty, frames = _pls_folds.predictions(share, X, targets, members, k, scale)
-    predicted = by_fold.transpose(1, 0, 2, 3).reshape(k, members.size, -1)[:, places]
-    error = (share @ _rows.present(share, predicted[-1] - targets) ** 2).mean()
-    status = _reducer.screen(valid & ~empty.any(), frames[0], (~frames[1].finite, Status.BAD_VALUES), final=final)
-    params, info = _status.finish({"predicted": predicted.reshape(k, *Y.shape)}, status, k, error)
-    return params["predicted"], info
+    X: Array,
+    Y: jax.Array,
+    weights: jax.Array,
+    resolution: Array,
+    folds: fold_solver.Folds,
+    *,
+    k: int,
+    scale: bool,
+    even: bool,
+    fallback: bool,
+) -> Outcome[tuple[Params, Info]]:
+    task, targets = fold_solver.Task(_extract, k, scale, even, fallback), Y.reshape(len(Y), -1)
+    predicted, code, rounding = fold_solver.predict(task, X, targets, weights, resolution, folds)
+    share = design.shares(weights)[0]
+    error = (share @ design.usable(share, predicted[-1] - targets) ** 2).mean()
+    return status.conclude({"predicted": predicted.reshape(k, *Y.shape)}, code, k, error, rounding)

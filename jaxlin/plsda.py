@@ -3,18 +3,30 @@
 Its params are those of `jaxlin.pls` with m = K, so `pls.vip` takes them.
 """
 
+from typing import NamedTuple
+
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxlin import _inputs, _status, pls
-from jaxlin._compile import compiled, compiled_rowwise
-from jaxlin._glm.likelihood import one_hot
-from jaxlin._glm.problem import Arrays, pose
-from jaxlin._status import Info, Status
-from jaxlin._types import Data, Params
-from jaxlin.pls import transform, truncate
+from jaxlin import pls
+from jaxlin._core import arguments, arrays, status
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.traits import Traits
+from jaxlin._core.types import Array, Data, Params
+from jaxlin.pls import AXES, align, transform, truncate
 
-__all__ = ["class_scores", "fit", "predict", "transform", "truncate"]
+__all__ = ["AXES", "TRAITS", "align", "class_scores", "fit", "predict", "transform", "truncate"]
+
+TRAITS = Traits(
+    target="labels", metric="accuracy", ranks_by="class_scores", sizes=("n_components",), nested="n_components"
+)
+
+
+class _Coded(NamedTuple):
+    indicators: Array  #: (n, K), and NaN if the labels are at fault
+    status: Array
 
 
 def fit(
@@ -35,13 +47,16 @@ def fit(
     >>> print(plsda.predict(params, [[1, 0], [4, 0]]))
     [0 1]
     """
-    data = _inputs.matrix(X)
-    labels, weights = _inputs.vector(y, "y", len(data), data.dtype), _inputs.weights(sample_weight, data)
-    k = _inputs.count(n_components, "n_components", high=min(data.shape))
-    K = _inputs.class_count(n_classes, labels, weights)
-    params, info = _fit(data, labels, weights, k=k, K=K, scale=_inputs.flag(scale, "scale"))
-    _status.report(info, {"X": X, "y": y}, weights)
-    return params, info
+    table = arguments.matrix(X)
+    labels, weights = arguments.vector(y, "y", table), arguments.weights(sample_weight, table)
+    K = arguments.class_count(n_classes, labels.values, weights)
+    arguments.require_labels(labels, lambda y: arguments.is_label(y, K), weights)
+    Y, code = _indicators(labels, weights, K=K)
+    if not arrays.is_traced(code):
+        status.require_ok(arrays.to_host(code))
+    params, info = pls.fit(table, Y, n_components=n_components, scale=scale, sample_weight=weights)
+    # Traced labels that are at fault spoil Y, and their own status says more than BAD_VALUES.
+    return params, info._replace(status=status.first_failure(code, info.status)) if arrays.is_traced(code) else info
 
 
 def class_scores(params: Params, X: Data) -> jax.Array:
@@ -51,18 +66,23 @@ def class_scores(params: Params, X: Data) -> jax.Array:
 
 def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax.Array:
     """The label of highest score, shape (n,), for X (n, d). NaN is treated as in `jaxlin.logistic.predict`."""
+    if np.ndim((params if isinstance(params, dict) else {}).get("b", [])) == 0:
+        raise InputError("params come from pls.fit on one target. Fit class labels with plsda.fit.")
     return _labels(pls.predict(params, X, n_components=n_components))
 
 
-@compiled
-def _fit(X: jax.Array, y: jax.Array, weights: jax.Array | None, *, k: int, K: int, scale: bool) -> tuple[Params, Info]:
-    problem, classes, status = pose(Arrays(X, y, weights, None, jnp.zeros((), X.dtype), None), K)
-    Y = one_hot(problem.y, K).T.astype(X.dtype)
-    params, info = pls._fit(X, Y, weights, k=k, scale=scale)
-    status = _status.first_failure(status, (~(classes > 0).all(), Status.MISSING_CLASS), info.status)
-    return _status.finish(params, status, info.n_iter, info.loss)
+@program({"y": "n", "weights": "n", "indicators": "n"}, numpy=True)
+def _indicators(y: Array, weights: Array, *, K: int) -> Outcome[_Coded]:
+    xp, counted = arrays.namespace(y, weights), weights != 0
+    Y = y[:, None] == xp.arange(K, dtype=y.dtype)[None]
+    code = status.first_failure(
+        (~((weights >= 0).all() & counted.any()), Status.BAD_WEIGHTS),
+        ((counted & ~arguments.is_label(y, K)).any(), Status.BAD_LABELS),
+        (~(Y & counted[:, None]).any(0).all(), Status.MISSING_CLASS),
+    )
+    return Outcome(_Coded(status.poison(Y.astype(np.float32), code == Status.OK), code))
 
 
-@compiled_rowwise
-def _labels(scores: jax.Array) -> jax.Array:
-    return _status.most_likely(scores)
+@program({"scores": "n", "value": "n"}, numpy=True)
+def _labels(scores: Array) -> Outcome[jax.Array]:
+    return Outcome(status.most_likely(scores))

@@ -49,9 +49,9 @@ def repeats(
     return [_from_numbers(each, n, name) for each in (np.asarray(folds) if several else [folds])]
 
 
-def numbered(folds: Data, n: int, name: str = "folds") -> tuple[np.ndarray, int]:
+def numbered(folds: Data, n: int, name: str = "folds", y: Data | None = None) -> tuple[np.ndarray, int]:
     """Each row's fold from 0, and how many there are, for folds that hold every row out exactly once."""
-    splits, *others = repeats(folds, n, name)
+    splits, *others = repeats(folds, n, name, y)
     if others or sum(len(split.test) for split in splits) < n or any(split.train is not None for split in splits):
         raise InputError(
             f"{name} must hold every row out exactly once here, and train on all the others. "

@@ -24,6 +24,8 @@ class Tuning(NamedTuple):
     exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
     in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
+    pls_copied: int  #: up to this size, PLS works on a scaled copy of X
+    pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
 
 
 CPU = Tuning(
@@ -36,6 +38,8 @@ CPU = Tuning(
     exact_hessian=5e6,
     in_place_from=48,
     probe_from=200,
+    pls_copied=1 << 16,
+    pls_gram_columns=25,
 )
 ACCELERATOR = Tuning(
     block=1 << 40,
@@ -47,6 +51,8 @@ ACCELERATOR = Tuning(
     exact_hessian=1e9,
     in_place_from=0,
     probe_from=4000,
+    pls_copied=1 << 20,
+    pls_gram_columns=100,
 )
 
 #: True while tracing a program that is compiled for this machine's CPU and for nothing else.

@@ -1,0 +1,217 @@
+"""Two ways to multiply by the covariance of X, and the tests of whether the quicker one was accurate.
+
+The recursion itself is in `jaxlin.pls`, which passes it in as `extract`.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin._core import status, tuning
+from jaxlin._core.programs import precise
+from jaxlin._core.status import Status
+from jaxlin._core.types import Array, PyTree
+from jaxlin._numerics import design, linalg, loop, moments
+from jaxlin._numerics.design import Design
+from jaxlin._numerics.moments import Moments
+
+_MOST_REFRESHED = 16  # Up to this many targets, measuring the residuals' covariance again is cheap.
+
+
+class Scaling(NamedTuple):
+    """The centred units that the columns of X or Y are analysed in."""
+
+    mean: jax.Array
+    unit: jax.Array
+    deviation: jax.Array  #: the standard deviation in that unit
+    size: jax.Array  #: the root mean square in that unit, or 0 for a constant column
+
+    def apply(self, values: jax.Array) -> jax.Array:
+        return (values - self.mean[None]) / self.unit[None]
+
+    def restated(self, unit: jax.Array) -> "Scaling":
+        """The same data in other units."""
+        return Scaling(self.mean, unit, self.deviation * self.unit / unit, self.size * self.unit / unit)
+
+
+class Components(NamedTuple):
+    """One row for each component, in `Scaling`'s units. Those past the rank are zero."""
+
+    weights: jax.Array  #: (k, d)
+    rotations: jax.Array  #: (k, d)
+    loadings: jax.Array  #: (k, d)
+    y_loadings: jax.Array  #: (k, m)
+    variance: jax.Array  #: (k,) of the scores
+    doubtful: jax.Array  #: (k,) whether it is zero, but float32 would have lost a real one in the same way
+
+
+class Covariances(NamedTuple):
+    """All that the recursion needs to know of the data."""
+
+    #: Takes combinations u (j, d) of X's columns and v (j, m) of Y's. Returns cov(Xu + Yv, X), shape (j, d).
+    product: Callable[[jax.Array, jax.Array], jax.Array]
+    cross: jax.Array  #: (m, d) cov(Y, X)
+    #: When the residuals' covariance with X is measured anew, rather than deflated. If never, v is always zero.
+    refresh: Literal["never", "if needed", "always"] = "never"
+
+
+Extract = Callable[[Covariances, Scaling, Array, int], Components]
+
+
+class Problem(NamedTuple):
+    """X and Y, measured and scaled."""
+
+    design: Design  #: of the scaled X, with the scaled Y as its targets
+    x: Scaling
+    y: Scaling
+    correlation: jax.Array  #: of X's columns: (d, d), or only the diagonal
+    resolution: Array  #: the relative rounding error of X as the user holds it
+    status: Array
+
+    def restated(self, x_unit: jax.Array, y_unit: jax.Array) -> "Problem":
+        """The same data in other units."""
+        scaled = self.design.replace(scale=x_unit, targets=self.design.targets * (self.y.unit / y_unit)[None])
+        return self._replace(design=scaled, x=self.x.restated(x_unit), y=self.y.restated(y_unit))
+
+
+def measure(
+    X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, scale: bool, fallback: bool, full: bool = False
+) -> Problem:
+    """Centre and scale X (n, d) and Y (n,) or (n, m), and if `full` find the correlations of X's columns."""
+    share, _, valid = design.shares(weights)
+    rows, Y = design.dense(X, share), design.usable(share, Y.reshape(len(Y), -1))
+    of_x, of_y = moments.measure(rows, full, fallback), moments.measure(design.dense(Y, share), False, fallback)
+    x, y = scaling(of_x, scale), scaling(of_y, scale)
+    code = status.first_failure(
+        (~valid, Status.BAD_WEIGHTS),
+        (~(of_x.finite & of_y.finite), Status.BAD_VALUES),
+        (~(of_x.accurate & of_y.accurate), Status.NEEDS_X64),
+        (~of_x.varies.any(), Status.NO_VARIANCE),
+    )
+    scaled = rows.replace(centre=x.mean, scale=x.unit, targets=design.usable(share, y.apply(Y)))
+    return Problem(scaled, x, y, of_x.scatter, resolution, code)
+
+
+def scaling(found: Moments, scale: bool) -> Scaling:
+    """Each column's own standard deviation as its unit, or without `scale` one unit for all."""
+    unit = found.scale if scale else found.common_unit
+    deviation, size = (jnp.where(found.varies, value / unit, 0) for value in (found.scale, found.size))
+    return Scaling(found.mean, unit, deviation, size)
+
+
+def is_small(rows: Design, m: int) -> bool:
+    """Whether the accurate product costs little more than a quick one."""
+    return rows.has_dense_rows and math.prod(rows.shape) <= tuning.current().pls_copied and m <= _MOST_REFRESHED
+
+
+def wants_covariance(X: Array, m: int, k: int) -> bool:
+    """Whether forming XᵀX is quicker than two products with X for each of k components."""
+    rows = design.dense(X, None)
+    n, d = rows.shape
+    return rows.has_dense_rows and not is_small(rows, m) and d <= min(n, tuning.current().pls_gram_columns * k)
+
+
+def through_rows(rows: Design, k: int, quick: bool = False) -> Covariances:
+    """The product as a pass over the rows, which keeps the digits that forming XᵀX would lose.
+
+    On wide data each of the k components shrinks the covariance by up to √(d/n), but not its rounding errors outside
+    the span of the rows. Where those could take over, even a `quick` product measures the covariance anew.
+    """
+    n, d = rows.shape
+    drifts = k * math.log(d / n) / 2 > math.log(0.03 / jnp.finfo(rows.dtype).eps)
+
+    def term(u: jax.Array, v: jax.Array, block: Design) -> jax.Array:
+        variables = block.matmul(u) + v @ block.targets.T if drifts or not quick else block.matmul(u)
+        return block.rmatmul(variables * block.share[None])
+
+    product = functools.partial(rows.sum_products, term)
+    return Covariances(product, cross(rows), "always" if drifts else "never" if quick else "if needed")
+
+
+def cross(rows: Design) -> jax.Array:
+    """cov(Y, X), shape (m, d)."""
+    return rows.sum_products(lambda block: block.rmatmul(block.targets.T * block.share[None]))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[Components, Array]:
+    """k components, by a quick product where that proves accurate, and whether they are.
+
+    The quick product is the covariance matrix if it was measured, and otherwise reads X as it lies, uncentred.
+    """
+    rows, x, y, correlation, resolution, code = problem
+    if is_small(rows, len(y.unit)):
+        return _on_a_copy(extract, k, problem)
+    if correlation.ndim == 2:
+        deviation = x.deviation[None]
+        quick = Covariances(lambda u, _: (u * deviation) @ correlation * deviation, cross(rows))
+    else:
+        in_place = rows.replace(in_place=True, scale=jnp.where(x.deviation > 0, x.unit, jnp.inf))
+        quick = through_rows(in_place, k, quick=True)
+    found = extract(quick, x, resolution, k)
+    accurate = is_accurate(found, x) & (correlation.ndim == 2 or _outweighs_means(found, x, y))
+    if not fallback:
+        return found, accurate
+    done = accurate | (code != Status.OK)
+    return loop.otherwise(done, found, lambda: extract(through_rows(rows, k), x, resolution, k)), jnp.asarray(True)
+
+
+@solve.defjvp
+@precise
+def _solve_jvp(extract: Extract, k: int, _: bool, primals: PyTree, tangents: PyTree) -> PyTree:
+    return jax.jvp(functools.partial(_on_a_copy, extract, k), primals, tangents)
+
+
+def _on_a_copy(extract: Extract, k: int, problem: Problem) -> tuple[Components, Array]:
+    covariances = through_rows(problem.design.differentiable(), k)
+    return extract(covariances, problem.x, problem.resolution, k), jnp.asarray(True)
+
+
+def is_accurate(found: Components, x: Scaling) -> jax.Array:
+    """Whether every component's variance stands far above the rounding errors of a quick product."""
+    eps, deviation = jnp.finfo(x.unit.dtype).eps, jnp.sqrt(found.variance)
+    error = (jnp.abs(found.rotations) @ x.deviation) ** 2 + uncentred(found, x) * deviation
+    return (eps**0.5 * error < 3 * found.variance).all()
+
+
+def _outweighs_means(found: Components, x: Scaling, y: Scaling) -> jax.Array:
+    """Whether reading X uncentred added little rounding, or far less than any component's covariance with Y."""
+    size, least = jnp.linalg.norm(x.size), (jnp.linalg.norm(found.y_loadings, axis=1) * found.variance).min()
+    error = jnp.finfo(size.dtype).eps ** 0.5 * size * jnp.linalg.norm(y.deviation)
+    return (size < 20 * jnp.linalg.norm(x.deviation)) | (error < least)
+
+
+def uncentred(found: Components, x: Scaling) -> jax.Array:
+    """The size (k,) of the terms that each score is the sum of, before centring."""
+    return jnp.sqrt(found.rotations**2 @ x.size**2)
+
+
+@jax.custom_jvp
+def top_eigenvector(matrix: jax.Array) -> jax.Array:
+    """The leading eigenvector of a symmetric matrix, with derivatives of every order unless its eigenvalue is tied."""
+    return linalg.eigh(matrix)[1][0]
+
+
+@top_eigenvector.defjvp
+@precise
+def _top_eigenvector_jvp(primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
+    """Solve (λ - A + λvvᵀ) dv = (1 - vvᵀ) dA v. JAX differentiates that equation, never the `eigh` that solves it."""
+    (matrix,), (change,) = primals, tangents
+    v = top_eigenvector(matrix)
+    value = v @ matrix @ v
+    values, vectors = linalg.eigh(jax.lax.stop_gradient(matrix))
+    gaps = (values[0] - values).at[0].set(values[0])
+    gaps = jnp.where(gaps > 32 * jnp.finfo(gaps.dtype).eps * values[0], gaps, jnp.nan)
+
+    def in_eigenbasis(_: Callable, right: jax.Array) -> jax.Array:
+        return jnp.where(right.any(), (vectors @ right / gaps) @ vectors, 0)
+
+    def shifted(x: jax.Array) -> jax.Array:
+        return value * (x + v * (v @ x)) - matrix @ x
+
+    pull = change @ v
+    return v, jax.lax.custom_linear_solve(shifted, pull - v * (v @ pull), in_eigenbasis, symmetric=True)
