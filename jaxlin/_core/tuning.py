@@ -26,6 +26,8 @@ class Tuning(NamedTuple):
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
     pls_copied: int  #: up to this size, PLS works on a scaled copy of X
     pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
+    iterate_from: int  #: the fewest rows and columns, in blocks of vectors, for which PCA first iterates on X itself
+    unthreaded_eigh: int  #: on a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's
 
 
 CPU = Tuning(
@@ -40,6 +42,8 @@ CPU = Tuning(
     probe_from=200,
     pls_copied=1 << 16,
     pls_gram_columns=25,
+    iterate_from=16,
+    unthreaded_eigh=64,
 )
 ACCELERATOR = Tuning(
     block=1 << 40,
@@ -53,6 +57,8 @@ ACCELERATOR = Tuning(
     probe_from=4000,
     pls_copied=1 << 20,
     pls_gram_columns=100,
+    iterate_from=128,
+    unthreaded_eigh=512,
 )
 
 #: True while tracing a program that is compiled for this machine's CPU and for nothing else.

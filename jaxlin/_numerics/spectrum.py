@@ -51,16 +51,19 @@ def diagonalise(
     run: Array = True,
     basis: jax.Array | None = None,
     iterate: Callable = loop.iterate,
+    rank: Array | None = None,
 ) -> tuple[Axes, jax.Array]:
     """The k leading axes of a `covariance` (r, r) that is stated in `basis` (r, d), and the passes that it took.
 
-    `noise` (d,) is each column's rounding error, by which `linalg.is_null` judges the rank.
+    `noise` (d,) is each column's rounding error, by which `linalg.is_null` judges the rank. A known bound on that
+    `rank` saves the passes that would prove the other axes null.
     """
     floor, place = least_share(covariance.dtype), jnp.arange(len(covariance), dtype=covariance.dtype)
+    wanted = k if rank is None else jnp.minimum(rank, k)
 
     def unfinished(state: _Deflation) -> jax.Array:
         real = state.settled & ~linalg.is_null(state.deviations, state.vectors, noise)
-        return ~state.settled.all() & (real.sum() < k)
+        return ~state.settled.all() & (real.sum(dtype=jnp.int32) < wanted)
 
     def refine(state: _Deflation) -> tuple[_Deflation, jax.Array]:
         vectors, deviations, settled, level = state
@@ -92,4 +95,4 @@ def diagonalise(
     (vectors, deviations, settled, _), passes, _ = iterate(refine, start, 1, 100, run & unfinished(start))
     deviations = jnp.where(settled & ~linalg.is_null(deviations, vectors, noise), deviations, 0)
     deviations, order = jax.lax.top_k(deviations, k)
-    return Axes(vectors[order], deviations), passes + 1
+    return Axes(vectors[order], jnp.where(jnp.arange(k, dtype=jnp.int32) < wanted, deviations, 0)), passes + 1

@@ -1,0 +1,253 @@
+"""Principal axes: the leading eigenvectors of the covariance, by the method that the shape calls for.
+
+The quick methods diagonalise a matrix of products, which holds only the variances that stand well above its rounding
+errors. They say which of their axes are accurate. With the fallback, the rest are measured again from the rows.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin._core import arguments, status, tuning
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.types import Array, Data, Params
+from jaxlin._numerics import linalg, loop, spectrum
+from jaxlin._numerics.design import Dense, Design
+from jaxlin._numerics.moments import Moments
+from jaxlin._numerics.spectrum import Axes
+from jaxlin._solvers import lanczos, reduction
+
+_SHARE = arguments.Range("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+
+
+class Found(NamedTuple):
+    """What a search for the axes ends with. An axis past the rank is zero."""
+
+    axes: Axes
+    accurate: jax.Array  #: (k,) true for every axis, once the fallback has run
+    passes: Array  #: over the rows
+
+
+def needs_covariance(X: Design, k: int) -> bool:
+    """Whether `principal` wants moments that are `full`."""
+    n, d = X.shape
+    return n >= d and not _is_few(X, k)
+
+
+def principal(
+    X: Design, moments: Moments, unit: jax.Array, noise: jax.Array, k: int, run: Array, fallback: bool
+) -> Found:
+    """The k leading axes of X, centred and divided by `unit` (d,). They carry no gradient: see `sensitivity`.
+
+    `noise` (d,) is each column's rounding error, in the data's units. With `run` false, no loop takes a step.
+    """
+    X, moments, unit, noise = jax.lax.stop_gradient((X, moments, unit, noise))
+    Z, noise, (n, d) = X.replace(centre=moments.centre, scale=unit), noise / unit, X.shape
+    most = rank_bound(X, moments)
+
+    def judged(pairs: lanczos.Pairs) -> Found:
+        floor = jnp.maximum(spectrum.least_share(Z.dtype) * pairs.values[0], (3 * noise.max()) ** 2)
+        within = jnp.arange(k, dtype=jnp.int32) < most
+        vectors = jnp.where(within[:, None] & moments.varies[None], pairs.vectors, 0)
+        axes = Axes(vectors, jnp.sqrt(jnp.where(within, jnp.maximum(pairs.values, 0), 0)))
+        return Found(axes, ~within | (pairs.converged & (pairs.values > floor)), pairs.products)
+
+    def refined(matrix: jax.Array, basis: jax.Array | None = None) -> Found:
+        remeasure = functools.partial(spectrum.covariance_along, Z)
+        return _settled(*spectrum.diagonalise(matrix, remeasure, noise, k, run, basis, rank=most), moments)
+
+    def otherwise(found: Found, alternative: Callable[[], Found]) -> Found:
+        return loop.otherwise(found.accurate.all() | jnp.logical_not(run), found, alternative)
+
+    def tall() -> Found:
+        matrix = covariance_of(moments, unit) if moments.scatter.ndim == 2 else Z.gram()
+        if fallback and not _is_large(matrix, Z, k):
+            return refined(matrix)
+        found = judged(_leading(matrix, Z, k, run))
+        return otherwise(found, functools.partial(refined, matrix)) if fallback else found
+
+    def wide() -> Found:
+        assert isinstance(Z, Dense)
+        found = judged(_from_row_products(Z, k, run))
+        return otherwise(found, lambda: refined(*_row_span(Z, moments))) if fallback else found
+
+    direct = tall if n >= d else wide
+    if not _is_few(X, k):
+        return direct()
+    # X is read as it lies, which a large mean would make too noisy.
+    in_place = run & (jnp.abs(moments.centre) < 30 * unit).all()
+    block = _block_for_rows(k)
+    plan = lanczos.Plan(block, block, 1, patience=4 + min(n, d) // (3 * block))
+    product = functools.partial(times_covariance, Z.replace(in_place=True))
+    return otherwise(judged(lanczos.leading(product, d, k, Z.dtype, plan, in_place)), direct)
+
+
+def rank_bound(X: Design, moments: Moments) -> jax.Array:
+    """The most axes that there can be: one for each column that varies, and one fewer than the rows with weight."""
+    return jnp.minimum(moments.varies.sum(dtype=jnp.int32), (X.share > 0).sum(dtype=jnp.int32) - 1)
+
+
+def covariance_of(moments: Moments, unit: jax.Array) -> jax.Array:
+    """The covariance (d, d) of the columns divided by `unit`."""
+    relative = jnp.where(moments.varies, moments.unit / unit, 0)
+    return moments.scatter * jnp.outer(relative, relative)
+
+
+def times_covariance(Z: Design, vectors: jax.Array) -> jax.Array:
+    """vectors @ Σ share z zᵀ, from (k, d) to (k, d)."""
+    return Z.rmatmul(Z.matmul(vectors) * Z.share[None])
+
+
+def rank_noise(moments: Moments, resolution: Array) -> jax.Array:
+    """Each column's rounding error (d,), by which the rank is judged.
+
+    float32 cannot tell the rounding of a column far from zero from variation that the caller had. So that counts as
+    variation, and is refused as too fine for float32.
+    """
+    noise = moments.noise(resolution)
+    return jnp.minimum(noise, 3 * status.FLOAT32_EPS * moments.unit) if noise.dtype == jnp.float32 else noise
+
+
+def from_covariance(
+    moments: Moments, n: Array, noise: jax.Array, variance: Array | None, ddof: Array, k: int
+) -> Outcome[tuple[Params, Info, jax.Array]]:
+    """The end of a program that fits PCA to `moments` alone, which are `full` and have the total weight `n`.
+
+    `noise` (d,) is each column's rounding error in the data's units, that of the covariance included. `options`
+    checks the other arguments. The value ends with the number of components to `reduction.trim` the params to.
+    """
+    unit = moments.common_unit
+    matrix = covariance_of(moments, unit)
+    found = _settled(*spectrum.diagonalise(matrix, lambda V: V @ matrix @ V.T, noise / unit, k), moments)
+    axes, kept, _ = select(found, moments, variance)
+    code = reduction.screen(np.True_, moments, (~in_range(n, variance, ddof), Status.BAD_OPTION))
+    left_over = jnp.maximum(total_variance(moments) - (axes.deviations**2).sum(), 0)
+    return conclude(axes, moments, n / (n - ddof), kept, code, found.passes, left_over)
+
+
+def options(shape: tuple[int, ...], n_components: int | None, variance: Data | None, ddof: Data) -> tuple:
+    """PCA's options, checked: `variance` or None, `ddof`, and the number of components to find."""
+    if n_components is not None and variance is not None:
+        raise InputError("Pass n_components or variance, not both.")
+    if isinstance(n_components, float) and 0 < n_components < 1:
+        raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
+    share = None if variance is None else arguments.number(variance, "variance", _SHARE)
+    return share, arguments.number(ddof, "ddof", arguments.NOT_NEGATIVE), reduction.component_count(n_components, shape)
+
+
+def in_range(n: Array, variance: Array | None, ddof: Array) -> Array:
+    """Whether traced options are valid, for a total weight of n."""
+    return _SHARE.holds(variance) & (ddof >= 0) & (ddof < n)
+
+
+def total_variance(moments: Moments) -> jax.Array:
+    """The sum of the columns' variances, in their common unit."""
+    return (jnp.where(moments.varies, moments.scale / moments.common_unit, 0) ** 2).sum()
+
+
+def select(found: Found, moments: Moments, variance: Array | None) -> tuple[Axes, jax.Array, jax.Array]:
+    """PCA's axes with their signs fixed, how many are kept, and whether those are accurate.
+
+    Axes that `variance` drops are zero. Without it, those past the rank complete an orthonormal set.
+    """
+    vectors, deviations = found.axes
+    if variance is None:
+        vectors = jax.lax.cond(deviations[-1] > 0, lambda: vectors, lambda: _completed(vectors, deviations > 0))
+        return Axes(vectors * linalg.signs(vectors), deviations), jnp.int32(len(vectors)), found.accurate.all()
+    left_over = jnp.triu(jnp.broadcast_to(deviations**2, (len(vectors),) * 2)).sum(1)
+    kept = (left_over >= (1 - variance) * left_over[0]) & (deviations > 0)
+    accurate = found.accurate | (left_over < (1 - variance - 1e-5) * left_over[0])
+    axes = Axes(jnp.where(kept[:, None], vectors * linalg.signs(vectors), 0), jnp.where(kept, deviations, 0))
+    return axes, kept.sum(dtype=jnp.int32), accurate.all()
+
+
+def describe(axes: Axes, moments: Moments, correction: Array = 1.0) -> Params:
+    """PCA's params, for axes in the columns' common unit. The variances are multiplied by `correction`."""
+    scale = axes.deviations * moments.common_unit[0] * correction**0.5
+    return {
+        "mean": moments.mean,
+        "components": axes.vectors,
+        "explained_variance": scale**2,
+        "explained_variance_ratio": axes.deviations**2 / total_variance(moments),
+        "scale": scale,
+    }
+
+
+def conclude(
+    axes: Axes, moments: Moments, correction: Array, kept: jax.Array, code: Array, passes: Array, left_over: jax.Array
+) -> Outcome[tuple[Params, Info, jax.Array]]:
+    """The last line of a PCA: its params, info and number of components. `left_over` is in the common unit."""
+    params, unit = describe(axes, moments, correction), moments.common_unit[0]
+    scale, error = params["scale"], rounding(params, moments.size, moments.unit)
+    out_of_range = (scale > 0) & ((scale < 1e-18) | (scale > 1e18))  # Its square is.
+    error = jnp.maximum(error, jnp.where(out_of_range, status.TRACED_ROUNDING, 0)).max()
+    outcome = status.conclude(params, code, passes, left_over * unit * unit, error)
+    return outcome._replace(value=(*outcome.value, kept))  # type: ignore[return-value]
+
+
+def rounding(params: Params, size: jax.Array, spread: jax.Array) -> jax.Array:
+    """float32's relative error in each score (k,), for columns whose values have this `size` and `spread` (d,).
+
+    Smooth spectra run into the rounding of any float32 data, so only a large offset makes a traced call fail.
+    """
+    params = jax.lax.stop_gradient(params)
+    whitening = params["components"] * jnp.where(params["scale"] > 0, 1 / params["scale"], 0)[:, None]
+    error, centred = reduction.rounding(whitening, size), reduction.rounding(whitening, spread)
+    return jnp.where(error > 10 * centred, error, jnp.minimum(error, status.TRACED_ROUNDING))
+
+
+def _completed(vectors: jax.Array, real: jax.Array) -> jax.Array:
+    """Orthonormal rows in place of those that are not `real`. Row j has no entry in constant columns after j."""
+    return jnp.where(real[:, None], vectors, jnp.linalg.qr(vectors.T)[0].T)
+
+
+def _settled(axes: Axes, passes: jax.Array, moments: Moments) -> Found:
+    vectors = jnp.where((axes.deviations > 0)[:, None] & moments.varies[None], axes.vectors, 0)
+    return Found(Axes(vectors, axes.deviations), jnp.ones(len(vectors), bool), passes)
+
+
+def _block_for_rows(k: int) -> int:
+    return -(-(k + 14) // 8) * 8
+
+
+def _is_few(X: Design, k: int) -> bool:
+    """Whether a few passes over the rows may find k axes sooner than forming a matrix of products does."""
+    return min(X.shape) >= tuning.current().iterate_from * _block_for_rows(k)
+
+
+def _is_large(matrix: jax.Array, X: Design, k: int) -> bool:
+    """Whether iterating on the matrix beats diagonalising it."""
+    column = tuning.current()
+    most = column.unthreaded_eigh if X.shape[0] * X.shape[1] > column.block else 3 * column.unthreaded_eigh
+    return len(matrix) > max(most, lanczos.thrifty(k).size * 5 // 4, 4 * k)
+
+
+def _leading(matrix: jax.Array, X: Design, k: int, run: Array) -> lanczos.Pairs:
+    if _is_large(matrix, X, k):
+        pairs = lanczos.leading(lambda V: V @ matrix, len(matrix), k, matrix.dtype, lanczos.thrifty(k), run)
+        return pairs._replace(products=np.int32(1))
+    values, vectors = linalg.eigh(matrix)
+    return lanczos.Pairs(values[:k], vectors[:k], np.True_, np.int32(1))
+
+
+def _from_row_products(Z: Dense, k: int, run: Array) -> lanczos.Pairs:
+    """The axes of wide data, from the eigenvectors of the rows' n × n products."""
+    products, root = Z.row_gram(), jnp.sqrt(Z.share)
+    products -= (products @ Z.share)[:, None]
+    products -= (Z.share @ products)[None]
+    pairs = _leading(products * jnp.outer(root, root), Z, k, run)
+    weights = pairs.vectors * root[None] * jnp.where(pairs.values > 0, jax.lax.rsqrt(pairs.values), 0)[:, None]
+    return pairs._replace(vectors=Z.replace(targets=weights.T).sum_blocks(lambda block: block.targets.T @ block.rows()))
+
+
+def _row_span(Z: Dense, moments: Moments) -> tuple[jax.Array, jax.Array]:
+    """The covariance (n, n) in an orthonormal basis (n, d) of the rows' span, and that basis."""
+    # With the columns in falling order of size, Householder's QR is accurate for each of them.
+    order = jnp.argsort(-jnp.where(moments.varies, moments.unit, 0) / Z.scale)
+    span, factor = jnp.linalg.qr(Z.weighted_rows().T[order])
+    return factor @ factor.T, span[jnp.argsort(order)].T

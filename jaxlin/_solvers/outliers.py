@@ -1,0 +1,112 @@
+"""Hotelling's T² and the residual Q of a model with uncorrelated scores, and their control limits."""
+
+from typing import NamedTuple
+
+import jax
+
+from jaxlin._core import arguments, arrays, status
+from jaxlin._core.call import program
+from jaxlin._core.frames import Columns
+from jaxlin._core.status import Outcome, Status
+from jaxlin._core.types import Array, Data, Params
+from jaxlin._numerics import design
+from jaxlin._solvers import reduction
+
+
+class Outliers(NamedTuple):
+    """How far each row lies from the centre of a model, and from the model itself.
+
+    Attributes
+    ----------
+    t2 : shape (n,)
+        Hotelling's T²: the sum of the squared scores, each divided by its variance.
+    q : shape (n,)
+        The squared distance from the row to its reconstruction.
+    t2_limit, q_limit : shape ()
+        What an ordinary row exceeds with probability 1 - level.
+    """
+
+    t2: jax.Array
+    q: jax.Array
+    t2_limit: jax.Array
+    q_limit: jax.Array
+
+
+def measure(
+    model: Params, columns: Columns | None, X: Data, reference: Data | None, sample_weight: Data | None, level: Data
+) -> Outliers:
+    """The `Outliers` of X, with limits from the `reference` rows of the fit, which are X itself if None.
+
+    `model` holds "mean" (d,), "unit" (d,), "rotations" (k, d) and "loadings" (k, d). With z = (x - mean) / unit, the
+    scores are z @ rotations.T and the reconstruction is scores @ loadings. Unused components have zero rotations.
+    """
+    table = arguments.rows(X, len(model["mean"]), columns)
+    fitted = None if reference is None else arguments.rows(reference, len(model["mean"]), columns, "reference")
+    weights = arguments.weights(sample_weight, table if fitted is None else fitted)
+    return _measure(model, table, fitted, weights, arguments.number(level, "level", arguments.FRACTION))
+
+
+def distances(model: Params, X: Array) -> tuple[Array, Array]:
+    """The scores (n, k) of the rows of X, and their squared residuals (n,)."""
+    xp = arrays.namespace(X, model["mean"])
+
+    def both(X: Array) -> Array:
+        Z = (X - model["mean"][None]) / model["unit"][None]
+        scores = Z @ model["rotations"].T
+        residuals = Z - scores @ model["loadings"]
+        return xp.concatenate([scores, xp.einsum("nd,nd->n", residuals, residuals)[:, None]], axis=1)
+
+    found = arrays.by_rows(both, X, model["mean"])
+    return found[:, :-1], found[:, -1]
+
+
+def f_quantile(level: Array, m: Array, n: Array) -> Array:
+    """The quantile of the F distribution with m and n degrees of freedom, by quadrature over u = log F.
+
+    JAX has no inverse of the incomplete beta function, and the function itself is inaccurate for large n in float32.
+    """
+    xp = arrays.namespace(level, m, n)
+    u = xp.linspace(-16, 16, 4097, dtype=m.dtype) * xp.sqrt(2 / m + 2 / n)
+    density = xp.exp(m / 2 * u - (m + n) / 2 * xp.log1p(m / (m + n) * xp.expm1(xp.minimum(u, 80))))
+    tail = xp.cumsum(density[::-1]) - density[::-1] / 2
+    return xp.exp(xp.interp((1 - level) * tail[-1], tail, u[::-1])).astype(m.dtype)
+
+
+@program(numpy=True)
+def _measure(params: Params, X: Array, reference: Array | None, weights: Array, level: Array) -> Outcome[Outliers]:
+    xp = arrays.namespace(X, weights, level, params["mean"])
+    scores, q = distances(params, X)
+    share, n, valid = design.shares(weights.astype(q.dtype))
+    own_scores, own_q = (scores, q) if reference is None else distances(params, design.present(share, reference))
+    own_scores, own_q = design.present(share, own_scores), design.present(share, own_q)
+    variance = share @ own_scores**2 * n / (n - 1)
+    precision = xp.where(variance > 0, 1 / xp.where(variance > 0, variance, 1), 0)
+    k = (variance > 0).sum().astype(q.dtype)
+    spare = xp.maximum(n - k - 1, 1)
+
+    # Q is about a multiple of χ², with the mean and the variance that it has in the reference (Box, 1954).
+    mean_q = share @ own_q
+    relative_variance = share @ (own_q / xp.where(mean_q > 0, mean_q, 1) - 1) ** 2
+    freedom = 2 / xp.clip(relative_variance, 1e-6, 4)
+    q_limit = mean_q * f_quantile(level, freedom, 1e6 * freedom)
+    if reference is None:  # A row pulls the fit towards itself, so its T² is a beta variable (Tracy et al., 1992).
+        F = k * f_quantile(level, k, spare)
+        t2_limit = (n - 1) ** 2 / n * xp.where(n - k > 1, F / (F + spare), 1.001)
+    else:  # The fit took k + 1 degrees of freedom from the reference, and their errors add to a new row's.
+        t2_limit = k * (n - 1) / (n - k) * (n + 1) / n * f_quantile(level, k, n - k)
+        q_limit = q_limit * (n + k + 1) / spare
+
+    # Where the model leaves nothing over, rounding alone must not exceed the limit.
+    size = ((params["mean"] / params["unit"]) ** 2).sum() + 100 * variance @ (params["loadings"] ** 2).sum(1)
+    q_limit = xp.maximum(q_limit, (4 * xp.finfo(params["mean"].dtype).eps) ** 2 * size)
+    found = Outliers(scores**2 @ precision, q, t2_limit, q_limit)
+    rounding = reduction.rounding(params["rotations"] * xp.sqrt(precision)[:, None], params["mean"] / params["unit"])
+    code = status.first_failure(
+        (~valid | (n <= 1), Status.BAD_WEIGHTS),
+        (~arguments.FRACTION.test(level), Status.BAD_OPTION),
+        (~xp.isfinite(own_q).all(), Status.BAD_VALUES),
+        status.of_rounding(q, rounding.max()),
+    )
+    counted = q if reference is not None else own_q
+    bad_row = ~xp.isfinite(counted).all(), Status.BAD_VALUES
+    return Outcome(status.poison(found, code == Status.OK), status.first_failure(code, bad_row))
