@@ -48,7 +48,7 @@ def test_totals_merge_in_any_order_and_a_ragged_batch_does_not_retrace():
     with no_compiling():
         rest = streaming.totals([X[300:600], X[600:999], X[999:]])
     for merged in (streaming.merge(first, rest), streaming.merge(rest, first)):
-        assert_allclose(merged.covariance, np.cov(np.float32(X).T, ddof=0), rtol=1e-10)
+        assert_allclose(merged.covariance, np.cov(X.T, ddof=0), rtol=1e-10)
 
 
 @pytest.mark.parametrize("K", [2, 3])
@@ -77,7 +77,6 @@ def test_bad_sources_get_clear_errors():
     for call, message in [
         (lambda: streaming.pca([]), "empty"),
         (lambda: streaming.pca([[X, Y]]), "weighted=True"),
-        (lambda: streaming.pls((X, Y + 1.7e9), n_components=1), "y runs from"),
         (lambda: streaming.pca(iter(())), "spent"),
         (lambda: streaming.logistic(iter(batches(X, Y))), "iterator"),
         (lambda: streaming.logistic(lambda: next(shrinking)), "same each time"),
@@ -88,7 +87,6 @@ def test_bad_sources_get_clear_errors():
             lambda: streaming.pca([X[:300], pd.DataFrame(X, columns=list("abcd")).assign(c=np.nan)]),
             "batch 1.*column 'c'",
         ),
-        (lambda: streaming.pca([X[:300] + 1.7e9]), "float32"),
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()

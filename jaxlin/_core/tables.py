@@ -25,6 +25,7 @@ class Table:
     columns: Columns | None = None
     index: Data | None = None  #: pandas' index of the rows
     learned: bool = False  #: whether a fit learns from it, so that the variation of every column counts
+    rounding: float = 0.0  #: the relative error of values that were computed from coarser ones
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,7 +38,8 @@ class Table:
     @property
     def resolution(self) -> np.ndarray:
         """The relative rounding error of the values as the user holds them, which is at most float32's."""
-        return np.asarray(np.finfo(FLOAT64 if self.values.dtype.itemsize > 4 else FLOAT32).eps, FLOAT64)
+        own = np.finfo(FLOAT64 if self.values.dtype.itemsize > 4 else FLOAT32).eps
+        return np.asarray(max(own, self.rounding), FLOAT64)
 
     def where(self, column: int) -> str:
         """How a message refers to a column."""

@@ -70,6 +70,11 @@ def measure(design: Design, full: bool, fallback: bool) -> Moments:
     return batching.few_at_once(functools.partial(_measure, full, fallback), workspace, design)
 
 
+def is_uneven(deviation: Array, sampled: Array) -> Array:
+    """Whether the mean deviation in a few `sampled` rows misjudges a column's standard deviation."""
+    return (deviation > 6 * sampled) | (sampled > 1.5 * deviation)
+
+
 def _measure(full: bool, fallback: bool, design: Design) -> Moments:
     tiny, d = jnp.finfo(design.dtype).tiny, design.shape[1]
 
@@ -95,7 +100,7 @@ def _measure(full: bool, fallback: bool, design: Design) -> Moments:
     state, far = (loop.iterate(remeasure, start, 1, 5)[0], jnp.int32(0)) if fallback else remeasure(start)
     centre, unit, offset, scatter, square = state
     varies = square > 0
-    uneven = varies & ((unit > 6 * spread) | (spread > 1.5 * unit))
+    uneven = varies & is_uneven(unit, spread)
     finite = jnp.isfinite(square).all()
     return Moments(centre, jnp.where(varies, unit, 1), offset, scatter, varies, uneven, finite, far == 0)
 

@@ -1,104 +1,44 @@
-"""The classifiers' own solver, with each of its passes made over a source that can be read again."""
+"""The classifiers on a source that can be read again: a first pass to measure it, and then their own solver."""
 
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs, _status
-from jaxlin._compile import compiled, precise
-from jaxlin._errors import InputError
-from jaxlin._glm import calls, newton, programs, shared, solve
-from jaxlin._glm.objective import Rows, build, evaluate
-from jaxlin._glm.problem import balancing, is_size
-from jaxlin._status import Info, Status
-from jaxlin._types import Data, Params
-from jaxlin.streaming import _reducers
-from jaxlin.streaming._batches import Batches
+import jaxlin.logistic
+import jaxlin.softmax
+from jaxlin._core import arguments, arrays, names, status, tuning
+from jaxlin._core.arguments import NOT_NEGATIVE
+from jaxlin._core.arrays import FLOAT32, FLOAT64
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.programs import precise
+from jaxlin._core.status import EAGER_ROUNDING, FLOAT32_EPS, Info, Outcome, Status
+from jaxlin._core.tables import Table
+from jaxlin._core.types import Array, Data, Params, PyTree
+from jaxlin._numerics.moments import Moments, is_uneven
+from jaxlin._solvers.glm import calls, problem, solve
+from jaxlin._solvers.glm.family import Family
+from jaxlin._solvers.glm.search import Limits
+from jaxlin.streaming._design import Stream, StreamedRows
+from jaxlin.streaming._source import Batch, Reader, Source
+from jaxlin.streaming._totals import Totals, accumulate
 
 _MOST_CLASSES = 1 << 16
 
 
-def logistic(source: Any, **options: Any) -> tuple[Params, Info]:
-    """`jaxlin.logistic.fit` on a source of X (n, d) and y (n,) that can be read again.
+class _Survey(NamedTuple):
+    """What the first pass finds."""
 
-    It takes `l2`, `class_weight`, `fit_intercept`, `start`, `tol`, `max_iter`, `allow_unconverged`, `weighted` and
-    `progress`. It needs about ten passes, and holds a matrix of size d × d.
-    """
-    return _fit("logistic", source, 2, **options)
-
-
-def softmax(source: Any, *, n_classes: int | None = None, **options: Any) -> tuple[Params, Info]:
-    """`jaxlin.softmax.fit` on a source of X (n, d) and y (n,), with the options of `streaming.logistic`."""
-    return _fit(
-        "softmax", source, None if n_classes is None else _inputs.count(n_classes, "n_classes", low=2), **options
-    )
+    reader: Reader
+    totals: Totals
+    classes: np.ndarray  #: (K,) the weight of each
+    sample: np.ndarray  #: the first few rows that have weight
 
 
-class _Stream:
-    """The solver's `Source`, with its loops and its sums on the host."""
-
-    def __init__(self, batches: Batches, class_share: np.ndarray) -> None:
-        self.batches, self.class_share, self.n_rows = batches, class_share, batches.n_rows
-
-    def total(self, term: Callable[..., Any], *args: Any, rows: int = 32, largest: bool = False) -> Any:
-        sums = None
-        for block in self.batches:
-            part = _block_total(args, self.class_share, *block, term=term, rows=rows, largest=largest)
-            part = jax.tree.map(lambda array: np.asarray(array, np.float64), part)
-            sums = part if sums is None else jax.tree.map(np.maximum if largest else np.add, sums, part)
-        return jax.tree.map(lambda array: jnp.asarray(array.astype(self.batches.dtype)), sums)
-
-    def iterate(self, step: Any, state: Any, tol: Any, max_iter: Any, run: Any = True) -> Any:
-        n_iter, error = 0, np.inf if run else np.nan
-        while error >= tol and n_iter < max_iter:
-            (state, error), n_iter = step(state), n_iter + 1
-        return state, jnp.int32(n_iter), jnp.asarray(error < tol)
-
-
-@compiled
-def _block_total(
-    args: Any,
-    class_share: jax.Array,
-    X: jax.Array,
-    y: jax.Array,
-    weights: jax.Array,
-    *,
-    term: Any,
-    rows: int,
-    largest: bool,
-) -> Any:
-    y = jnp.where(weights > 0, y.ravel(), 0)
-    return Rows(weights * class_share[y.astype(jnp.int32)], X, y).total(term, *args, rows=rows, largest=largest)
-
-
-def _survey(batches: Batches, n_classes: int | None) -> tuple[_reducers.Totals, np.ndarray, np.ndarray]:
-    """The first pass: the moments of X, each class's weight, and which columns look constant in the first rows."""
-    found, rare = None, np.zeros((), bool)
-    classes: np.ndarray = np.zeros(n_classes or 2)
-    for X, y, weights in batches:
-        weights = np.asarray(weights)
-        labels = np.asarray(_inputs.vector(y, "y"))[weights > 0]
-        if not _inputs.is_label(labels, n_classes or _MOST_CLASSES).all():
-            raise InputError(_status.explain(Status.BAD_LABELS))
-        counts = np.bincount(labels.astype(int), weights[weights > 0], len(classes))
-        classes = counts + np.pad(classes, (0, len(counts) - len(classes)))
-        part = _reducers.of_block(X, None, weights, full=True)
-        if found is None or not found.weight:
-            rare = np.ptp(np.asarray(X)[weights > 0][:48], axis=0) == 0 if part.weight else rare
-        found = part if found is None else _reducers.merge(found, part)
-    assert found is not None
-    return _reducers.finished(found, batches), classes, rare
-
-
-@precise
-def _fit(
-    model: str,
-    source: Any,
-    n_classes: int | None,
+def logistic(
+    source: Source,
     *,
     l2: Data = 0.0,
     class_weight: Data | None = None,
@@ -108,46 +48,143 @@ def _fit(
     max_iter: int = 1000,
     allow_unconverged: bool = False,
     weighted: bool = False,
-    progress: bool = True,
+    progress: bool | None = None,
 ) -> tuple[Params, Info]:
-    if isinstance(source, Iterator):
+    """`jaxlin.logistic.fit` on a source of X (n, d) and y (n,) that can be read again.
+
+    It needs about ten passes, and holds a matrix of size d × d.
+    """
+    settings = _settings(fit_intercept, tol, max_iter, allow_unconverged)
+    family = jaxlin.logistic.FAMILY
+    return _fit(_survey(source, family, 2, weighted, progress), family, l2, class_weight, start, *settings)
+
+
+def softmax(
+    source: Source,
+    *,
+    n_classes: int | None = None,
+    l2: Data = 0.0,
+    class_weight: Data | None = None,
+    fit_intercept: bool = True,
+    start: Params | None = None,
+    tol: Data | None = None,
+    max_iter: int = 1000,
+    allow_unconverged: bool = False,
+    weighted: bool = False,
+    progress: bool | None = None,
+) -> tuple[Params, Info]:
+    """`jaxlin.softmax.fit` on a source of X (n, d) and y (n,) or (n, K) that can be read again."""
+    settings = _settings(fit_intercept, tol, max_iter, allow_unconverged)
+    n_classes = None if n_classes is None else arguments.count(n_classes, "n_classes", low=2)
+    survey = _survey(source, jaxlin.softmax.family(n_classes or _MOST_CLASSES), n_classes, weighted, progress)
+    return _fit(survey, jaxlin.softmax.family(len(survey.classes)), l2, class_weight, start, *settings)
+
+
+def _settings(
+    fit_intercept: bool, tol: Data | None, max_iter: int, allow_unconverged: bool
+) -> tuple[bool, Array | None, Array, bool]:
+    """The options that can be checked before the source is read."""
+    return (
+        arguments.flag(fit_intercept, "fit_intercept"),
+        None if tol is None else arguments.number(tol, "tol", NOT_NEGATIVE),
+        arguments.limit(max_iter),
+        arguments.flag(allow_unconverged, "allow_unconverged"),
+    )
+
+
+def _survey(source: Source, family: Family, n_classes: int | None, weighted: bool, progress: bool | None) -> _Survey:
+    if isinstance(source, Iterator | Totals):
         raise InputError(
-            "This fit reads its source several times, so an iterator will not do. Pass a function that returns one."
+            "This fit reads its source several times, so an iterator or totals will not do. "
+            "Pass a function that returns the batches."
         )
-    batches = Batches(source, True, weighted, progress)
-    found, classes, rare = _survey(batches, n_classes)
-    d, dtype, K = len(found.mean), found.dtype, 1 if model == "logistic" else len(classes)
-    balanced, given = calls.class_weights(class_weight, len(classes), dtype)
-    given = balancing(jnp.asarray(classes / found.weight)) if balanced else given
-    factors = np.ones_like(classes) if given is None else np.asarray(given, float)
-    count = float(classes @ factors)
-    l2, max_iter = _inputs.number(l2, "l2", dtype, each=d), _inputs.limit(max_iter)
-    tol = _inputs.number(solve.default_tol((found.n_rows, d), K, dtype) if tol is None else tol, "tol", dtype)
-    start = None if start is None else calls.start_for(model, start, d, K, dtype)
+    reader, classes, sample = Reader(source, True, weighted, progress), np.zeros(n_classes or 2), []
 
-    with jax.enable_x64(True):
-        frame, _, correlation = jax.tree.map(lambda a: a if a.dtype == bool else a.astype(dtype), found.moments())
-    frame = frame._replace(erratic=frame.varies & rare)
-    shares = jnp.asarray(classes * factors / (count or 1), dtype)
-    status = _status.first_failure(
-        (~is_size(jnp.asarray(factors)), Status.BAD_WEIGHTS), (~is_size(l2), Status.BAD_OPTION)
-    )
-    status = programs.screen(status, frame, shares, tol, start)
-    if status != Status.OK:
-        raise InputError(_status.explain(status))
+    def count_classes(y: Table, weights: np.ndarray) -> None:
+        nonlocal classes
+        if y.shape[1:] == (1,) or not family.is_redundant:
+            y = arguments.vector(Table(y.values, "y"), "y")
+        if len(y.shape) == 2 and n_classes not in (None, y.shape[1]):
+            raise InputError(f"y holds soft labels for {y.shape[1]} classes, but there are {n_classes}.")
+        arguments.require_labels(y, lambda values: family.is_valid(values, family.n_classes), weights)
+        values, weights = y.values[weights > 0], weights[weights > 0].astype(FLOAT64)
+        if values.ndim == 1 and family.is_redundant:
+            counts = np.bincount(values.astype(int), weights, len(classes))
+        else:
+            counts = weights @ (values if values.ndim == 2 else np.stack([1 - values, values], axis=1))
+        classes = counts + np.pad(classes, (0, len(counts) - len(classes)))
 
-    stream, limits = _Stream(batches, (factors / count).astype(dtype)), newton.Limits(tol, max_iter, jnp.asarray(True))
-    objective = build(frame, l2 / count, None, _inputs.flag(fit_intercept, "fit_intercept"))
-    offset = (frame.centre - objective.centre) / objective.unit
-    spectrum = shared.decompose(
-        correlation * functools.reduce(jnp.outer, [frame.unit / objective.unit] * 2) + jnp.outer(offset, offset)
-    )
-    at, theta = functools.partial(evaluate, stream, objective), programs.initial(objective, shares, start, K)
-    solved = solve.approach(stream, at, frame, objective, shared.spectral(objective, spectrum), theta, limits)
-    # Without a penalty, only the exact Hessian can rule separation out.
-    solved = solved._replace(converged=solved.converged & ~objective.free[:, :-1].any())
-    (w, b, loss), n_iter, status = programs.conclude(objective, newton.refine(stream, objective, solved, limits))
-    lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
-    params, info = _status.finish(programs.to_params(w, b), status, n_iter, loss, lenient)
-    _status.report(info, {}, None, lenient)
-    return params, info
+    def unlabelled() -> Iterator[Batch]:
+        for X, _, weights in reader:
+            sample.extend(X[np.flatnonzero(weights)[: 48 - len(sample)]] if len(sample) < 48 else ())
+            yield Batch(X, None, weights)
+
+    reader.check_targets = count_classes
+    totals = accumulate(reader, unlabelled())
+    return _Survey(reader, totals, classes, np.array(sample, FLOAT64))
+
+
+def _fit(
+    survey: _Survey,
+    family: Family,
+    l2: Data,
+    class_weight: Data | None,
+    start: Params | None,
+    fit_intercept: bool,
+    tol: Array | None,
+    max_iter: Array,
+    allow_unconverged: bool,
+) -> tuple[Params, Info]:
+    """As in memory: the quick stage in float32 where that may serve, and the whole solver in float64 if it declines."""
+    reader, totals, classes, sample = survey
+    X = Table(np.empty((0, totals.width), totals.dtype), "X", totals.columns)
+    l2 = arguments.per_column(l2, "l2", X, NOT_NEGATIVE)
+    start = calls.warm_start(start, X, family, (jaxlin.softmax if family.is_redundant else jaxlin.logistic).AXES)
+    balanced, factors = problem.class_weights(class_weight, family.n_classes)
+    if arrays.is_traced((l2, start, factors, tol, max_iter)):
+        raise InputError("A source is read on the host, so options cannot be traced. Call this outside jit and vmap.")
+    factors = np.ones_like(classes) if factors is None else arrays.to_host(factors)
+    if not (classes * factors).all():
+        raise InputError(status.explain(Status.MISSING_CLASS))
+    factors = totals.weight / (len(classes) * classes) if balanced else factors
+    n, measured = classes @ factors, _moments(totals, sample)
+    stream, form = Stream(reader, totals, family, factors / n), problem.Form(family, fit_intercept)
+
+    def attempt(dtype: np.dtype, fallback: bool) -> solve.Fit:
+        numbers = (n, classes * factors / n, l2 / n, None, X.resolution), measured, start, tol
+        with jax.enable_x64(dtype == FLOAT64), jax.debug_nans(False), jax.debug_infs(False), np.errstate(over="ignore"):
+            sizes, found, first, goal = jax.device_put(_in_precision(numbers, dtype))
+            rows = StreamedRows(stream, found.unit[:0], found.centre, found.unit, problem.Targets(found.unit[:0], None))
+            goal = solve.default_tol(rows, family.n_logits) if goal is None else goal
+            limits = Limits(goal, *jax.device_put((max_iter, np.True_)))
+            fit = precise(solve.solve)(problem.Problem(rows, *sizes), found, first, limits, form, fallback)
+            return jax.tree.map(arrays.to_host, fit)
+
+    dtype = arrays.default_float() if totals.dtype == FLOAT64 else FLOAT32
+    widest, fit = FLOAT64 if tuning.has_float64() else dtype, None
+    flattened = (measured.varies & (measured.unit < 64 * FLOAT32_EPS * np.abs(measured.centre))).any()
+    if dtype != widest and not flattened:
+        fit = attempt(dtype, fallback=False)
+    if fit is None or fit.status != Status.OK or not fit.rounding <= EAGER_ROUNDING:
+        fit = attempt(widest, fallback=True)
+    info = Info(fit.status == Status.OK, fit.status, fit.n_iter, fit.loss)
+    result = _in_precision((family.to_params(fit.w, fit.b), info), widest if fit.rounding > EAGER_ROUNDING else dtype)
+    params, info = _deliver(*result, fit.rounding, allow_unconverged=allow_unconverged)
+    return names.with_columns(params, totals.columns), info
+
+
+def _moments(totals: Totals, sample: np.ndarray) -> Moments:
+    deviation = np.linalg.norm(totals.root, axis=0)
+    varies, spread = deviation > 0, np.abs(sample - sample.mean(0)).mean(0)
+    unit, uneven = np.where(varies, deviation, 1), varies & is_uneven(deviation, spread)
+    return Moments(totals.mean, unit, 0 * unit, varies * 1.0, varies, uneven, np.True_, np.True_)  # type: ignore[arg-type]
+
+
+def _in_precision(tree: PyTree, dtype: np.dtype) -> PyTree:
+    return jax.tree.map(lambda array: np.asarray(array, dtype if array.dtype.kind == "f" else None), tree)
+
+
+@program(numpy=True)
+def _deliver(found: Params, info: Info, rounding: Array, *, allow_unconverged: bool) -> Outcome[tuple[Params, Info]]:
+    """The call path raises or warns for the status."""
+    return Outcome((found, info), info.status, rounding)
