@@ -30,7 +30,7 @@ def shares(weights: Array) -> tuple[Array, Array, Array]:
 
 def present(share: Array, values: Array) -> Array:
     """`values` (n, ...) with zeros in the rows of zero weight, which may hold anything, even NaN."""
-    return arrays.namespace(share, values).where(_per_row(share, values) != 0, values, 0)
+    return arrays.namespace(share, values).where(_per_row(share, values).astype(bool), values, 0)
 
 
 def usable(share: Array, values: Array) -> Array:
