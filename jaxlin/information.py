@@ -112,13 +112,13 @@ class _Distribution(NamedTuple):
 
 def _entropy(P: _Distribution) -> Array:
     p = P.p
-    return 0 - (p * _log(p)).sum(-1)
+    return 0 - _dot(p, _log(p))
 
 
 def _cross_entropy(P: _Distribution, Q: _Distribution) -> Array:
     q = Q.p
     log_q = _either(q > _THIN, lambda: _log(q), lambda: Q.log)
-    return _infinite_outside(P, Q, 0 - (P.p * log_q).sum(-1))
+    return _infinite_outside(P, Q, 0 - _dot(P.p, log_q))
 
 
 def _kl_divergence(P: _Distribution, Q: _Distribution) -> Array:
@@ -154,11 +154,15 @@ def _either(mask: Array, usual: Callable[[], Array], otherwise: Callable[[], Arr
     return usual() if xp is np and mask.all() else xp.where(mask, usual(), otherwise())
 
 
+def _dot(p: Array, q: Array) -> Array:
+    return np.einsum("...i,...i", p, q) if isinstance(p, np.ndarray) else (p * q).sum(-1)
+
+
 def _log(x: Array) -> Array:
     """log x, and anything finite at 0. XLA reads a subnormal number as 0, so its bits are read instead."""
     xp, tiny = arrays.namespace(x), np.finfo(x.dtype).tiny
     if xp is np:
-        return np.log(np.maximum(x, np.finfo(x.dtype).smallest_subnormal))
+        return np.log(x if x.min(initial=1) > 0 else np.maximum(x, np.finfo(x.dtype).smallest_subnormal))
     subnormal = jnp.log(jnp.maximum(_bits(x), 1).astype(x.dtype)) + math.log(np.finfo(x.dtype).smallest_subnormal)
     return jnp.where(x >= tiny, jnp.log(jnp.where(x >= tiny, x, 1)), jnp.where(_bits(x) > 0, subnormal, 0))
 
@@ -216,7 +220,9 @@ def _along(counts: list[Array], base: Array | None, *, formula: Callable[..., Ar
 
     if xp is not np:
         return _conclude(*measured(*counts), base)
-    counts = np.broadcast_arrays(*(array[None] if rank == 1 else array for array in counts))
+    counts = [array[None] if rank == 1 else array for array in counts]
+    if counts[0].shape != counts[-1].shape:
+        counts = list(np.broadcast_arrays(*counts))
     step = max(1, _TILE // max(1, math.prod(counts[0].shape[1:])))
     tiles = [
         measured(*(np.ascontiguousarray(array[start : start + step], np.float64) for array in counts))
@@ -273,7 +279,7 @@ def _of_labels(x: Array, y: Array, weights: Array, base: Array | None) -> Outcom
 @program({"x": "n", "y": "n", "weights": "n"}, numpy=True, float64=True)
 def _binned(x: Array, y: Array, weights: Array, base: Array | None, *, bins: int) -> Outcome[jax.Array]:
     xp = arrays.namespace(x, y)
-    row, column = (counting.equal_bins(*map(arrays.constant, (signal, weights)), bins) for signal in (x, y))
+    row, column = (counting.equal_bins(arrays.constant(v), arrays.constant(weights), bins) for v in (x, y))
     table = counting.tally(weights, row * bins + column, bins * bins).reshape(bins, bins)
     unusable = ((weights != 0) & ~(xp.isfinite(x) & xp.isfinite(y))).any()
     return _conclude(_mutual_information(table), design.shares(weights)[2], base, (unusable, Status.BAD_VALUES))

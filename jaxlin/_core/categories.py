@@ -25,14 +25,16 @@ def number(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
 def classes(y: Data, name: str, remedy: str) -> tuple[np.ndarray, np.ndarray]:
     """`number` for the labels of classes, which continuous values are not."""
     codes, labels = number(y, name)
-    if labels.dtype.kind in "fO" and are_many(len(labels), len(codes)) and _declared_order(y) is None:
-        fraction = next((v for v in labels.tolist() if isinstance(v, float) and not v.is_integer()), None)
-        if fraction is not None:
-            raise InputError(
-                f"{name} holds continuous values, not labels: {len(labels)} different ones, such as {fraction:g}. "
-                + remedy
-            )
+    if are_continuous(y, labels, len(codes)):
+        raise InputError(f"{name} holds continuous values, not labels: {len(labels)} different ones. {remedy}")
     return codes, labels
+
+
+def are_continuous(y: Data, labels: np.ndarray, rows: int) -> bool:
+    """Whether the distinct `labels` of y are measurements."""
+    if labels.dtype.kind not in "fO" or not are_many(len(labels), rows) or _declared_order(y) is not None:
+        return False
+    return any(isinstance(label, float) and not label.is_integer() for label in labels.tolist())
 
 
 def are_many(distinct: Array, rows: Array) -> Array:
@@ -46,7 +48,7 @@ def _declared_order(y: Data) -> list | None:
         y = frames.to_narwhals(y)[:, 0].to_native()
     if getattr(getattr(y, "type", None), "ordered", False):
         return (y.combine_chunks() if hasattr(y, "combine_chunks") else y).dictionary.to_pylist()
-    kind = getattr(y, "dtype", None)
+    kind: Data = getattr(y, "dtype", object)
     return np.asarray(kind.categories).tolist() if type(kind).__name__ in ("CategoricalDtype", "Enum") else None
 
 

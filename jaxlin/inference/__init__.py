@@ -4,7 +4,21 @@ Softmax coefficients are stated as contrasts against a `reference` class, whose 
 """
 
 from jaxlin.inference._bootstrap import bootstrap
-from jaxlin.inference._summary import Summary
-from jaxlin.inference._wald import Wald, standard_errors, summary, wald
+from jaxlin.inference._effects import MarginalEffects, marginal_effects
+from jaxlin.inference._likelihood import LikelihoodRatio, likelihood_ratio_test
+from jaxlin.inference._summary import Summary, summary
+from jaxlin.inference._wald import Wald, covariance, standard_errors, wald
 
-__all__ = ["Summary", "Wald", "bootstrap", "standard_errors", "summary", "wald"]
+__all__ = [
+    "LikelihoodRatio",
+    "MarginalEffects",
+    "Summary",
+    "Wald",
+    "bootstrap",
+    "covariance",
+    "likelihood_ratio_test",
+    "marginal_effects",
+    "standard_errors",
+    "summary",
+    "wald",
+]

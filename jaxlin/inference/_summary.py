@@ -1,13 +1,65 @@
 """Wald statistics as an aligned table."""
 
 import dataclasses
+import math
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin._errors import InputError
+from jaxlin._core import arrays
+from jaxlin._core.errors import InputError
+from jaxlin._core.types import Data, Params
+from jaxlin._numerics import normal
+from jaxlin.inference import _fitted, _wald
+from jaxlin.inference._fitted import Fitted
+from jaxlin.inference._wald import Wald
+
+_RATIOS = "odds_ratio", "lower", "upper"
+
+
+class Term(NamedTuple):
+    """One row of a `Summary`, on the scale of the log odds."""
+
+    label: str | None  #: the class, for softmax
+    name: str
+    is_intercept: bool
+    coefficient: float
+    standard_error: float
+    lower: float
+    upper: float
+
+    @property
+    def is_unidentified(self) -> bool:
+        return math.isnan(self.standard_error)
+
+    def texts(self) -> dict[str, str]:
+        """The row's names, by heading."""
+        return ({} if self.label is None else {"class": self.label}) | {"term": self.name}
+
+    def numbers(self) -> dict[str, float]:
+        """The row's numbers, by heading."""
+        with np.errstate(all="ignore"):
+            z, ratios = np.divide(self.coefficient, self.standard_error), np.exp(self._logs).tolist()
+        test = {"z": float(z), "p": float(normal.p_value(z))}
+        return {"coefficient": self.coefficient, "std_error": self.standard_error} | test | dict(zip(_RATIOS, ratios))
+
+    def cells(self) -> dict[str, str]:
+        """The numbers as they are printed."""
+        numbers = self.numbers()
+        if self.is_unidentified:
+            return dict.fromkeys(numbers, "") | {"coefficient": "unidentified"}
+        cells = {heading: f"{value:.4g}" for heading, value in numbers.items()}
+        return (
+            cells
+            | dict(zip(_RATIOS, map(_exponential, self._logs)))
+            | ({"p": "<1e-30"} if numbers["p"] < 1e-30 else {})
+        )
+
+    @property
+    def _logs(self) -> tuple[float, float, float]:
+        return self.coefficient, self.lower, self.upper
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -17,52 +69,23 @@ class Summary:
     Attributes
     ----------
     statistics : inference.Wald
-    rows : list of dict
-        The table's rows, as `pandas.DataFrame` and `polars.DataFrame` take them.
+    terms : list of Term
     caption : str
     """
 
-    statistics: Any
-    rows: list[dict[str, Any]]
+    statistics: Wald
+    terms: list[Term]
     caption: str
 
-    @classmethod
-    def of(cls, statistics: Any, names: Any, classes: Sequence[Any] | None, options: Mapping[str, Any]) -> "Summary":
-        """Lay the statistics out by class and by column."""
-        d, K = len(statistics.z["w"]), statistics.z["b"].size
-        names = [f"x{j}" for j in range(d)] if names is None else [str(name) for name in names]
-        classes = list(range(K) if classes is None or K == 1 else classes)
-        if (len(names), len(classes)) != (d, K):
-            raise InputError(f"There must be {d} names and {K} classes, not {len(names)} and {len(classes)}.")
-        headings = "coefficient", "std_error", "z", "p", "odds_ratio", "lower", "upper"
-        tables = [np.vstack([np.reshape(t["b"], (1, K)), np.reshape(t["w"], (d, K))]) for t in statistics[:7]]
-        reference = options.get("reference", 0)
-        rows = [
-            ({"class": str(classes[k])} if K > 1 else {})
-            | {"term": name}
-            | {heading: float(table[j, k]) for heading, table in zip(headings, tables)}
-            for k in range(K)
-            for j, name in enumerate(["(intercept)", *names])
-            if (K == 1 or k != reference) and (j or options.get("fit_intercept", True))
-        ]
-        caption = (
-            f"n {statistics.n:.10g}, deviance {statistics.deviance:.2f} (null {statistics.null_deviance:.2f}), "
-            f"AIC {statistics.aic:.2f}\n{options.get('kind', 'classical').capitalize()} standard errors; "
-            f"{100 * float(options.get('level', 0.95)):g}% intervals for the odds ratios"
-        )
-        return cls(statistics, rows, caption + (f"; contrasts with class {classes[reference]}" if K > 1 else ""))
+    @property
+    def rows(self) -> list[dict[str, str | float]]:
+        """The table's rows, as `pandas.DataFrame` and `polars.DataFrame` take them."""
+        return [{**term.texts(), **term.numbers()} for term in self.terms]
 
     def __repr__(self) -> str:
-        n_text = 2 if "class" in self.rows[0] else 1
+        n_text = len(self.terms[0].texts())
         cells = [list(self.rows[0])]
-        for row in self.rows:
-            values = list(row.values())
-            numbers = (
-                ["unidentified"] + [""] * 6
-                if np.isnan(row["std_error"])
-                else [_number(*item) for item in list(row.items())[n_text:]]
-            )
-            cells.append([_one_line(text) for text in values[:n_text]] + numbers)
+        cells += [[*map(_one_line, term.texts().values()), *term.cells().values()] for term in self.terms]
         widths = [max(map(_width, column)) for column in zip(*cells)]
         lines = []
         for line in cells:
@@ -71,8 +94,86 @@ class Summary:
         return "\n".join([*lines, "", self.caption])
 
 
-def _number(heading: str, value: float) -> str:
-    return "<1e-30" if heading == "p" and value < 1e-30 else f"{value:.4g}"
+def summary(
+    params: Params,
+    X: Data,
+    y: Data,
+    *,
+    names: Sequence[object] | None = None,
+    classes: Sequence[object] | None = None,
+    kind: str | None = None,
+    level: Data = 0.95,
+    reference: int = 0,
+    sample_weight: Data | None = None,
+    weighting: str | None = None,
+    groups: Data | None = None,
+    offset: Data | None = None,
+    fit_intercept: bool = True,
+    firth: bool = False,
+) -> Summary:
+    """The statistics of `wald`, with its options, as a table to print, for X (n, d) and y (n,).
+
+    The columns' `names` (d,) default to those of the params or of X. `classes` (K,) names softmax's classes.
+    A column of ones, as in a model matrix from formulaic or patsy, is the intercept.
+    """
+    fitted = _fitted.convert(
+        params, X, y, kind, reference, sample_weight, weighting, groups, offset, fit_intercept, firth
+    )
+    statistics, bounds = _wald.statistics(fitted, level)
+    if arrays.is_traced(statistics):
+        raise InputError("summary makes a table, so it needs concrete values. Under jit, use inference.wald.")
+    d, L = fitted.inputs.X.shape[1], fitted.method.form.family.n_logits
+    names = (fitted.inputs.X.columns or [f"x{j}" for j in range(d)]) if names is None else list(map(str, names))
+    labels = [None] if L == 1 else list(map(str, range(L) if classes is None else classes))
+    if (len(names), len(labels)) != (d, L):
+        raise InputError(f"There must be {d} names and {L} classes, not {len(names)} and {len(labels)}.")
+
+    # Each line is a name, and the place of its numbers, where the intercept's are last.
+    lines, ones = [(name, j) for j, name in enumerate(map(str, names))], _column_of_ones(fitted)
+    if fit_intercept and ones is not None:
+        lines[ones] = lines[ones][0], d
+    elif fit_intercept:
+        lines.insert(0, ("(intercept)", d))
+    tables = (statistics.coefficients, statistics.standard_errors, *bounds)
+    numbers = np.stack([np.vstack([np.reshape(np.asarray(t["w"]), (d, L)), np.asarray(t["b"])]) for t in tables], -1)
+    terms = [
+        Term(label, name, j in (d, ones), *numbers[j, k].tolist())
+        for k, label in enumerate(labels)
+        for name, j in lines
+        if L == 1 or k != reference
+    ]
+    return Summary(statistics, terms, _caption(fitted, statistics, float(level), labels[reference]))
+
+
+def _column_of_ones(fitted: Fitted) -> int | None:
+    if fitted.inputs.X.is_sparse:
+        return None
+    X, rows = arrays.to_host(fitted.inputs.X.values), np.flatnonzero(arrays.to_host(fitted.weights))
+    return next((j for j in np.flatnonzero(X[rows[0]] == 1).tolist() if (X[rows, j] == 1).all()), None)
+
+
+def _caption(fitted: Fitted, statistics: Wald, level: float, reference: str | None) -> str:
+    deviance, null, aic, n = map(float, statistics[7:])
+    method, parts = (
+        fitted.method,
+        ["Sandwich standard errors" if fitted.method.sandwich else "Classical standard errors"],
+    )
+    if fitted.groups is not None:
+        parts[0] += f", clustered in {len(np.unique(fitted.groups[arrays.to_host(fitted.weights) != 0]))} groups"
+    if method.weighting == "probability":
+        parts[0] += ", for probability weights"
+    is_profiled = method.form.firth and not method.sandwich
+    parts.append(f"{100 * level:g}% {'profile-likelihood ' * is_profiled}intervals for the odds ratios")
+    parts += ["Wald p values"] * is_profiled + [f"contrasts with class {reference}"] * (reference is not None)
+    return f"n {n:.10g}, deviance {deviance:.2f} (null {null:.2f}), AIC {aic:.2f}\n" + "; ".join(parts)
+
+
+def _exponential(log: float) -> str:
+    """exp(log) as text, even beyond the range of floats."""
+    if not 700 < abs(log) < math.inf:
+        return f"{math.exp(log):.4g}"
+    power, fraction = divmod(log / math.log(10), 1)
+    return f"{10**fraction:.2g}e{power:+.0f}"
 
 
 def _one_line(text: str) -> str:

@@ -1,20 +1,21 @@
-"""Wald statistics of the classifiers' coefficients."""
+"""The covariance of the classifiers' coefficients, and the Wald statistics that follow from it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlin import _axes, _inputs, _linalg, _moments, _rows, _status
-from jaxlin._compile import compiled
-from jaxlin._errors import InputError
-from jaxlin._glm import calls, firth, hessian, likelihood, programs
-from jaxlin._glm.objective import Objective, append, build
-from jaxlin._glm.problem import Arrays, pose
-from jaxlin._status import Status
-from jaxlin._types import Data, Params
-from jaxlin.inference._summary import Summary
+from jaxlin._core import arguments, arrays, names, status
+from jaxlin._core.arguments import FRACTION
+from jaxlin._core.call import program
+from jaxlin._core.status import Outcome, Status
+from jaxlin._core.types import Array, Data, Params
+from jaxlin._numerics import normal
+from jaxlin._solvers.glm.problem import Inputs
+from jaxlin.inference import _fitted, _likelihood
+from jaxlin.inference._estimate import estimate, root
+from jaxlin.inference._fitted import Fitted, Method
 
 
 class Wald(NamedTuple):
@@ -27,9 +28,9 @@ class Wald(NamedTuple):
     odds_ratios: Params  #: exp(coefficient)
     lower: Params  #: of the odds ratio's confidence interval
     upper: Params
-    deviance: jax.Array  #: -2 log-likelihood
-    null_deviance: jax.Array  #: of the fit without any column
-    aic: jax.Array  #: the deviance plus twice the number of identified coefficients
+    deviance: jax.Array  #: twice the log-likelihood by which a saturated model is better
+    null_deviance: jax.Array  #: of the fit that has only the intercept, if any, and the offset
+    aic: jax.Array  #: -2 log-likelihood, plus twice the number of identified coefficients
     n: jax.Array  #: the total weight
 
 
@@ -38,10 +39,13 @@ def wald(
     X: Data,
     y: Data,
     *,
-    kind: str = "classical",
+    kind: str | None = None,
     level: Data = 0.95,
     reference: int = 0,
     sample_weight: Data | None = None,
+    weighting: str | None = None,
+    groups: Data | None = None,
+    offset: Data | None = None,
     fit_intercept: bool = True,
     firth: bool = False,
 ) -> Wald:
@@ -54,27 +58,41 @@ def wald(
     ----------
     params : from `logistic.fit` or `softmax.fit`
     X : shape (n, d)
-    y : shape (n,)
-    kind : "classical" or "sandwich"
-        The inverse of the Fisher information, or the HC0 form that stays valid if the model is wrong.
+    y : shape (n,), or (n, K) for soft labels
+    kind : "classical" or "sandwich", optional
+        The inverse of the Fisher information, or the HC0 form that stays valid if the model is wrong. The default is
+        classical, unless there are `groups` or probability weights.
     level : scalar
-        Of the confidence intervals.
+        Of the confidence intervals. Those of a Firth fit with classical errors come from the profile likelihood.
     reference : int
         The class that softmax coefficients are contrasted with.
-    sample_weight, fit_intercept, firth
+    weighting : "frequency" or "probability", optional
+        What `sample_weight` is: numbers of rows, or inverse probabilities of sampling. Fractional weights need it.
+    groups : shape (n,), optional
+        Labels for rows that are not independent, such as one speaker's recordings. Errors are then cluster-robust.
+    sample_weight, offset, fit_intercept, firth
         As they were in the fit.
     """
-    model = "softmax" if isinstance(params, Mapping) and jnp.ndim(params.get("w", 0)) == 2 else "logistic"
-    if firth and model == "softmax":
-        raise InputError("firth applies to logistic regression only.")
-    call = calls.convert(model, params, X, y, sample_weight, fit_intercept=fit_intercept, firth=firth)
-    sandwich = _inputs.choice(kind, "kind", ("classical", "sandwich")) == "sandwich"
-    reference = _inputs.count(reference, "reference", low=0, high=call.form.K - 1)
-    level = _inputs.number(level, "level", call.arrays[0].dtype)
-    return call.checked(_wald(call.params, call.arrays, level, form=call.form, sandwich=sandwich, reference=reference))
+    fitted = _fitted.convert(
+        params, X, y, kind, reference, sample_weight, weighting, groups, offset, fit_intercept, firth
+    )
+    return statistics(fitted, level)[0]
 
 
-def standard_errors(params: Params, X: Data, y: Data, **options: Any) -> Params:
+def standard_errors(
+    params: Params,
+    X: Data,
+    y: Data,
+    *,
+    kind: str | None = None,
+    reference: int = 0,
+    sample_weight: Data | None = None,
+    weighting: str | None = None,
+    groups: Data | None = None,
+    offset: Data | None = None,
+    fit_intercept: bool = True,
+    firth: bool = False,
+) -> Params:
     """The standard errors, shaped like the params, for X (n, d) and y (n,). The options are those of `wald`.
 
     Examples
@@ -85,120 +103,89 @@ def standard_errors(params: Params, X: Data, y: Data, **options: Any) -> Params:
     >>> print(inference.standard_errors(params, X, y, sample_weight=counts)["w"].round(3))
     [0.5]
     """
-    return wald(params, X, y, **options).standard_errors
+    fitted = _fitted.convert(
+        params, X, y, kind, reference, sample_weight, weighting, groups, offset, fit_intercept, firth
+    )
+    return names.with_columns(_errors(*fitted[:4], **fitted.static)[1], fitted.columns)
 
 
-def summary(
+def covariance(
     params: Params,
     X: Data,
     y: Data,
     *,
-    names: Sequence[Any] | None = None,
-    classes: Sequence[Any] | None = None,
-    **options: Any,
-) -> Summary:
-    """The statistics of `wald`, with its options, as a table to print, for X (n, d) and y (n,).
+    kind: str | None = None,
+    reference: int = 0,
+    sample_weight: Data | None = None,
+    weighting: str | None = None,
+    groups: Data | None = None,
+    offset: Data | None = None,
+    fit_intercept: bool = True,
+    firth: bool = False,
+) -> jax.Array:
+    """The covariance of the coefficients, for X (n, d) and y (n,). The options are those of `wald`.
 
-    The columns' `names` (d,) default to those of a data frame. `classes` (K,) names softmax's classes.
+    Its shape is (p, p), or (p, K, p, K) for softmax. p counts the d columns, and then the intercept if one was fitted.
     """
-    statistics = wald(params, X, y, **options)
-    if isinstance(statistics.n, jax.core.Tracer):
-        raise InputError("summary makes a table, so it needs concrete values. Under jit, use inference.wald.")
-    return Summary.of(statistics, getattr(X, "columns", None) if names is None else names, classes, options)
-
-
-class _Basis(NamedTuple):
-    """Coordinates in which the design is white, so that its collinearity costs no digits."""
-
-    objective: Objective
-    whitening: jax.Array  #: (d, d) for standardised rows
-    to_raw: jax.Array  #: (d + 1, d + 1) from coefficients in this basis to (w, b)
-    null: jax.Array  #: (d + 1,) directions in which the data does not vary
-    unidentified: jax.Array  #: (d + 1,) the entries of (w, b) that have a part in those
-
-    def design(self, share: jax.Array, X: jax.Array) -> jax.Array:
-        return append(self.objective.standardized(share, X) @ self.whitening.T, ~self.null[-1])
-
-
-def _identified_basis(share: jax.Array, X: jax.Array, frame: _moments.Frame, fit_intercept: bool) -> _Basis:
-    d = X.shape[1]
-    objective = build(frame, jnp.zeros((), X.dtype), None, fit_intercept)
-    shifted = _moments.Moments(frame._replace(centre=objective.centre), jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype))
-    rows = _axes.Centred(*jax.lax.stop_gradient((share, X)), shifted, objective.unit)
-    noise = jnp.finfo(X.dtype).eps * jnp.maximum(frame.size / objective.unit * frame.varies.astype(X.dtype), 1)
-    covariance = _rows.total(lambda *block: _linalg.gram(rows.block(*block)), *rows[:2], rows=_linalg.GRAM_ROWS)
-    vectors, deviations = _axes.resolve(covariance, None, rows.covariance_in, noise, d, frame.finite).axes
-    null = deviations == 0
-    whitening = vectors * jnp.where(null, 0, 1 / deviations)[:, None]
-    last = jnp.zeros((1, d + 1), X.dtype).at[0, d].set(fit_intercept)
-    w, b = objective.from_theta(jnp.concatenate([append(whitening, 0), last]))
-
-    lost, rounding = jnp.where(null[:, None], vectors, 0), jnp.finfo(X.dtype).eps ** 0.45
-    offsets = objective.centre / objective.unit
-    hidden = (jnp.abs(lost @ offsets) > rounding * (jnp.abs(lost) @ jnp.abs(offsets) + 1)).any()
-    unidentified = jnp.append(jnp.abs(lost).max(0) > rounding, hidden)
-    return _Basis(objective, whitening, append(w, b[:, None]), jnp.append(null, not fit_intercept), unidentified)
-
-
-@compiled
-def _wald(
-    params: Params, arrays: Arrays, level: jax.Array, *, form: programs.Form, sandwich: bool, reference: int
-) -> tuple[Wald, jax.Array]:
-    problem, classes, status = pose(arrays, form.K)
-    share, X, n = problem.share, problem.X, problem.n
-    w, b = programs.from_params(params)
-    frame = _moments.frame(share, X)
-    basis = _identified_basis(share, X, frame, form.fit_intercept)
-
-    def sums(share: jax.Array, X: jax.Array, y: jax.Array) -> tuple[Any, ...]:
-        """The loss, its gradient, the information, and for a sandwich the gradients' products."""
-        design, z = basis.design(share, X), _linalg.contract(w, _rows.present(share, X), axis=1) + b[:, None]
-        terms = likelihood.terms(z, y)
-        residual = terms.residual
-        if form.firth:
-            slope = jax.grad(firth.penalty)(z[0], design, share, n, firth.span(design, share))
-            residual += (slope / jnp.where(share > 0, share, 1))[None]
-        scores = (residual.T[:, :, None] * design[:, None]).reshape(len(X), -1)
-        grad = _linalg.contract(residual * share[None], design, axis=0).ravel()
-        filling = (scores * share[:, None]).T @ scores if sandwich else None
-        return terms.loss @ share, grad, hessian.dense(design, share, y, terms), filling
-
-    rows = share, X, problem.y  # Firth's penalty is not a sum over rows.
-    loss, grad, information, filling = sums(*rows) if form.firth else _rows.total(sums, *rows, rows=_linalg.GRAM_ROWS)
-    estimated = (jnp.arange(form.K) != reference) | (form.K == 1)
-    free = (estimated[:, None] & ~basis.null[None]).ravel()
-    pairs, eye = free[:, None] & free[None], jnp.eye(len(free), dtype=loss.dtype)
-    lower = jnp.linalg.cholesky(jnp.where(pairs, information, eye))
-    inverse = jnp.where(pairs, jax.scipy.linalg.cho_solve((lower, True), eye), 0)
-    covariance = inverse @ filling @ inverse if sandwich else inverse
-    within = jnp.einsum("kikj->kij", covariance.reshape(form.K, len(basis.null), form.K, -1))
-    size = _linalg.length(basis.to_raw.T)
-    direction = basis.to_raw / jnp.where(size > 0, size, 1)[None]
-    errors = size[None] * jnp.sqrt(jnp.einsum("ia,kij,ja->ka", direction, within, direction) / n)
-
-    # A Newton step from an optimum gains nothing beyond the solver's tolerance and the rounding of the logits.
-    step = inverse @ grad
-    rounding = (
-        jnp.finfo(loss.dtype).eps * (jnp.abs(w) @ jnp.hypot(frame.centre, jnp.where(frame.varies, frame.unit, 0))).max()
+    fitted = _fitted.convert(
+        params, X, y, kind, reference, sample_weight, weighting, groups, offset, fit_intercept, firth
     )
-    moved = (step.reshape(form.K, -1) ** 2).sum(1).max()  # In a white design, the mean square of a logit's move.
-    optimal = (grad @ step <= 1e-4 / n + 2e-7 * loss + rounding**2) & (moved < 0.01 + rounding**2)
-    status = _status.first_failure(
-        status,
-        (~(frame.finite & jnp.isfinite(loss)), Status.BAD_VALUES),
-        (~((level > 0) & (level < 1)), Status.BAD_OPTION),
-        (~optimal, Status.NOT_OPTIMUM),
-    )
+    return _covariance(*fitted[:4], **fitted.static)
 
-    theta = append(w, b[:, None])
-    theta, errors = _status.poison(
-        (theta - theta[reference][None] if form.K > 1 else theta, errors), ~basis.unidentified[None]
+
+def statistics(fitted: Fitted, level: Data) -> tuple[Wald, tuple[Params, Params]]:
+    """The statistics, and the bounds of the coefficients themselves, which cannot overflow."""
+    level, bounds = arguments.number(level, "level", FRACTION), None
+    coefficients, errors, scalars = _errors(*fitted[:4], **fitted.static)
+    if fitted.method.form.firth and not fitted.method.sandwich:
+        bounds = _likelihood.profile_bounds(*fitted[:3], level, method=fitted.method)
+    *tables, lower, upper = _tests(coefficients, errors, bounds, level)
+    named = [names.with_columns(table, fitted.columns) for table in (coefficients, errors, *tables)]
+    return Wald._make([*named, *scalars]), (lower, upper)
+
+
+@program(_fitted.ROWS_AND_COLUMNS, cost=_fitted.cost)
+def _errors(
+    params: Params, inputs: Inputs, weights: jax.Array, groups: jax.Array | None, *, method: Method, fallback: bool
+) -> Outcome[tuple[Params, Params, tuple[jax.Array, ...]]]:
+    found, family, d = (
+        estimate(params, inputs, weights, groups, method, fallback),
+        method.form.family,
+        inputs.X.shape[1],
     )
-    reach = jax.scipy.special.ndtri((1 + level) / 2) * errors
-    p_values = jax.scipy.special.erfc(jnp.abs(theta / errors) / 2**0.5)
-    tables = (theta, errors, theta / errors, p_values, jnp.exp(theta), jnp.exp(theta - reach), jnp.exp(theta + reach))
-    null_loss = -classes @ jnp.log(classes) if form.fit_intercept else jnp.log(len(classes)).astype(loss.dtype)
-    deviance = 2 * n * loss
-    scalars = deviance, 2 * n * null_loss, deviance + 2 * free.sum().astype(loss.dtype), n
-    statistics = Wald._make([*(programs.to_params(table[:, :-1], table[:, -1]) for table in tables), *scalars])
-    return _status.poison(statistics, status == Status.OK), status
+    within, turn = jnp.einsum("kikj->kij", found.covariance), found.to_coefficients
+    errors = root((within @ turn * turn[None]).sum(1)) / found.units[None]
+    tables = map(found.where_identified, (found.coefficients, errors))
+    coefficients, errors = (family.to_params(table[:, :d], table[:, -1]) for table in tables)
+    value = coefficients, errors, (*_likelihood.deviances(found, method, fallback), found.problem.n)
+    return Outcome(status.poison(value, found.status == Status.OK), found.status, found.rounding)
+
+
+@program(_fitted.ROWS, cost=_fitted.cost)
+def _covariance(
+    params: Params, inputs: Inputs, weights: jax.Array, groups: jax.Array | None, *, method: Method, fallback: bool
+) -> Outcome[jax.Array]:
+    found = estimate(params, inputs, weights, groups, method, fallback)
+    kept = np.array([*range(inputs.X.shape[1]), *[-1] * method.form.fit_intercept], int)
+    turn, known = (found.to_coefficients / found.units[None])[:, kept], found.identified[kept]
+    matrix = jnp.einsum("ia,kilj,jb->akbl", turn, found.covariance, turn)
+    # In extreme units, a variance can lie outside float32 although its standard error does not.
+    sizes = jnp.where(known, jnp.einsum("akak->ak", matrix).max(1), 1)
+    extreme = ~((sizes > 1e-30) & (sizes < 1e30)).all()
+    code = status.first_failure(found.status, (matrix.dtype == jnp.float32 and extreme, Status.NEEDS_X64))
+    matrix = jnp.where(known[:, None, None, None] & known[None, None, :, None], matrix, jnp.nan)
+    matrix = status.poison(matrix if method.form.family.is_redundant else matrix[:, 0, :, 0], code == Status.OK)
+    return Outcome(matrix, code, jnp.where(extreme, 1, found.rounding))
+
+
+@program({"w": "d"}, numpy=True, float64=True)
+def _tests(params: Params, errors: Params, bounds: tuple[Params, Params] | None, level: Array) -> Outcome[list[Params]]:
+    """z, p, the odds ratios and their bounds, and then the bounds of the coefficients."""
+    xp, reach, tables = arrays.namespace(level), normal.reach(level), {}
+    for key, error in errors.items():
+        theta = params[key].astype(np.float64) if xp is np else params[key]
+        z = xp.where(error == 0, np.nan, theta / xp.where(error == 0, 1, error))
+        ends = [theta - reach * error, theta + reach * error] if bounds is None else [bound[key] for bound in bounds]
+        tables[key] = [z, normal.p_value(z), *(xp.exp(value.astype(z.dtype)) for value in (theta, *ends)), *ends]
+    code = status.first_failure((~FRACTION.holds(level), Status.BAD_OPTION))
+    return Outcome(status.poison([dict(zip(tables, row)) for row in zip(*tables.values())], code == 0), code)

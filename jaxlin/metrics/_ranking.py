@@ -174,6 +174,7 @@ def _cuts(weights: Array, scores: Array, positive: Array) -> _Cuts:
     if xp is np and not unweighted:
         order = order[weights[order] != 0]
     ranked, positive = scores[order], positive[order]
+    ends: Array
     if xp is np:
         ends = np.flatnonzero(np.concatenate([[True], ranked[1:] != ranked[:-1], [True]]))
     else:  # A cut falls after the last of equal scores. Rows without weight repeat the cut above them.
