@@ -1,8 +1,11 @@
+import functools
 import os
 
 import jax
 import numpy as np
 import pytest
+
+from jaxlin._core import programs, tuning
 
 # The suite is nearly all compilation. This skips LLVM's optimisation passes, and a third of the time.
 jax.config.update("jax_disable_most_optimizations", not os.environ.get("TEST_OPTIMISED"))
@@ -20,6 +23,19 @@ def dtype(request):
     """Run a test at JAX's default precision, and again with x64 on."""
     with jax.enable_x64(request.param == "float64"):
         yield np.dtype(request.param)
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def column(request, monkeypatch):
+    """Run a test on the CPU under each column of the tuning table. Only the CPU's programs are kept."""
+    if request.param == "cpu":
+        yield
+        return
+    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
+    monkeypatch.setenv("JAXLIN_CACHE_DIR", "off")
+    for cached in ("_slot", "_jitted"):
+        monkeypatch.setattr(programs, cached, functools.cache(getattr(programs, cached).__wrapped__))
+    yield
 
 
 @pytest.fixture

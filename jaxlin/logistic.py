@@ -276,6 +276,6 @@ def _probabilities(params: Params, X: Array, offset: Array | None) -> Outcome[ja
 def _labels(params: Params, X: Array, offset: Array | None, threshold: Array) -> Outcome[jax.Array]:
     p, code, _ = _probabilities.function(params, X, offset)
     xp, valid = arrays.namespace(p, threshold), _THRESHOLD.holds(threshold)
-    dtype = p.dtype if jax.config.jax_enable_x64 else np.float32  # as `predict_proba` returns them
+    dtype = p.dtype if jax.enable_x64.value else np.float32  # as `predict_proba` returns them
     labels = (p.astype(dtype) >= threshold.astype(dtype)).astype(np.int32)
     return Outcome(xp.where(valid & ~xp.isnan(p), labels, -1), status.first_failure((~valid, Status.BAD_OPTION), code))

@@ -1,12 +1,15 @@
 """Data and independent answers that several test files share."""
 
 import contextlib
+from unittest import mock
 
 import jax
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
+
+from jaxlin._core import call
 
 
 def labelled(n=200, d=4, K=2, seed=0, strength=1.0):
@@ -62,6 +65,19 @@ def no_compiling():
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not [event for event in events if "backend_compile" in event or "mlir" in event]
+
+
+@contextlib.contextmanager
+def short_programs_only():
+    """Fail if an eager call in the block needs its fallback, which would mask a broken fast route."""
+    attempt = call._Call.attempt
+
+    def short(self, leaves, lanes, dtype, fallback):
+        assert not (fallback and self.program.has_fallback), "the short program declined"
+        return attempt(self, leaves, lanes, dtype, fallback)
+
+    with mock.patch.object(call._Call, "attempt", short):
+        yield
 
 
 def by_precision(dtype, single, double):

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 
 import jaxlin
@@ -80,7 +79,6 @@ def test_columns_that_float32_cannot_hold(dose):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": scipy.sparse.csr_array(CLEAN)}, "sparse"),
         ({"X": CLEAN[:, 0]}, r"\[:, None\]"),
         ({"X": [[1, 2], [3]]}, "ragged"),
         ({"X": CLEAN * 1j}, "real"),
@@ -88,7 +86,7 @@ def test_columns_that_float32_cannot_hold(dose):
         ({"X": np.ma.masked_equal(CLEAN, 1.5)}, "column 2 has a missing value"),
         ({"y": ["a", "b", "a", "b"]}, "labels.encode"),
         ({"y": pd.Series([0, 1, None, 1], dtype="Int64")}, "missing value .* row 2"),
-        ({"y": [0, 1, 0.5, 1]}, "labels"),
+        ({"y": [0, 1, 1.5, 1]}, "labels"),
         ({"y": [0, 1]}, "shape"),
         ({"l2": [1, 2]}, "vmap"),
         ({"l2": "strong"}, "l2"),

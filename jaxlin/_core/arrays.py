@@ -48,7 +48,7 @@ def is_readable(array: Array) -> bool:
 
 def is_host_data(array: Array) -> bool:
     """Whether the values lie in this machine's memory, in one piece."""
-    if not isinstance(array, jax.Array):
+    if isinstance(array, np.ndarray) or not isinstance(array, jax.Array):
         return True
     if isinstance(array, jax.core.Tracer) or not array.is_fully_addressable:
         return False
@@ -58,7 +58,7 @@ def is_host_data(array: Array) -> bool:
 
 def to_host(array: Array) -> np.ndarray:
     """A concrete array's values, collected from the other processes if they hold some."""
-    if is_readable(array):
+    if isinstance(array, np.ndarray) or is_readable(array):
         return np.asarray(array)
     from jax.experimental import multihost_utils
 
@@ -67,17 +67,13 @@ def to_host(array: Array) -> np.ndarray:
 
 def to_device(tree: PyTree) -> PyTree:
     """Every leaf as a JAX array. With x64 off, float64 stays in NumPy, since JAX would round it."""
-    leaves, structure = jax.tree.flatten(tree)
-    kept = None if jax.config.jax_enable_x64 else FLOAT64.char
-    places = [i for i, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array) and leaf.dtype.char != kept]
-    for place, array in zip(places, jax.device_put([leaves[place] for place in places]) if places else ()):
-        leaves[place] = array
-    return structure.unflatten(leaves)
+    kept = None if jax.enable_x64.value else FLOAT64.char
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) or a.dtype.char == kept else jax.device_put(a), tree)
 
 
 def default_float() -> np.dtype:
     """float64 with x64 on, and otherwise float32."""
-    return FLOAT64 if jax.config.jax_enable_x64 else FLOAT32
+    return FLOAT64 if jax.enable_x64.value else FLOAT32
 
 
 def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
@@ -90,6 +86,8 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
 
 def padded_copy(array: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A copy in `dtype`, extended to `shape` with zeros. XLA may read it after the caller has changed the original."""
+    if array.size < _TILE and shape == array.shape:
+        return array.astype(dtype, order="C")
     corner = tuple(map(slice, array.shape))
     if array.size < _TILE:
         copy = np.zeros(shape, dtype)
@@ -114,7 +112,7 @@ def by_rows(function: Callable[[Array], Array], X: Array, like: Array) -> Array:
     """
     if not isinstance(X, np.ndarray):
         return function(X)
-    dtype = np.promote_types(X.dtype, like.dtype) if jax.config.jax_enable_x64 else like.dtype
+    dtype = np.promote_types(X.dtype, like.dtype) if jax.enable_x64.value else like.dtype
     if X.size <= 2 * _TILE:
         return function(X.astype(dtype, copy=False))
     first = function(X[:1].astype(dtype))

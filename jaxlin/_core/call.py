@@ -17,26 +17,23 @@ NEEDS_X64 but never succeeds wrongly. A caller who knows that it would decline p
 import dataclasses
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import PyTreeDef
 
-from jaxlin._core import arrays, errors, ladder, padding, programs, sparse, status, tables, transforms, tuning
+from jaxlin._core import arrays, errors, padding, programs, sparse, status, tables, transforms, tuning
 from jaxlin._core.arrays import FLOAT32, FLOAT64
 from jaxlin._core.errors import InputError
+from jaxlin._core.padding import Lanes, Layout, Plan
 from jaxlin._core.programs import Recipe
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.tables import Table
-from jaxlin._core.types import Array
+from jaxlin._core.types import Array, TreeDef
 
 T = TypeVar("T")
-
-_QUICK_CODE_FROM = 1 << 25  # From this much work on, faster code is worth a slower compilation.
 
 
 class Program(Generic[T]):
@@ -51,14 +48,9 @@ class Program(Generic[T]):
         float64: bool,
     ) -> None:
         parameters = inspect.signature(function).parameters
-        self.function, self.axes, self.cost, self.numpy = (
-            function,
-            tuple((sparse.AXES | dict(axes)).items()),
-            cost,
-            numpy,
-        )
-        self.float64 = float64
-        self.positional = tuple(name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY)
+        positional = tuple(name for name, p in parameters.items() if p.kind is not p.KEYWORD_ONLY)
+        self.function, self.cost, self.numpy, self.float64 = function, cost, numpy, float64
+        self.layout = Layout(tuple((sparse.AXES | dict(axes)).items()), positional)
         self.has_fallback = "fallback" in parameters
         self.keeps_rows = axes.get("value", "").startswith("n")
 
@@ -66,7 +58,7 @@ class Program(Generic[T]):
         call = _Call(self, *jax.tree.flatten(args), static)
         outcome = transforms.dispatch(call.leaves, call.run_concrete, call.run_traced)
         if not isinstance(outcome.status, jax.core.Tracer) and not transforms.is_staged():
-            call.report(Status(int(arrays.to_host(outcome.status))))
+            call.report(int(arrays.to_host(outcome.status)))
         return outcome.value
 
 
@@ -100,185 +92,151 @@ class _Call:
     """One call of a program, with its arguments flattened."""
 
     def __init__(
-        self, program: Program, given: list[Array | Table], outline: PyTreeDef, static: dict[str, object]
+        self, program: Program, given: list[Array | Table], outline: TreeDef, static: dict[str, object]
     ) -> None:
         self.program, self.given, self.outline, self.static = program, given, outline, static
         self.tables = [leaf for leaf in given if isinstance(leaf, Table)]
         args = outline.unflatten([leaf.values if isinstance(leaf, Table) else leaf for leaf in given])
-        self.leaves, tree = jax.tree.flatten(args)
-        self.recipe, named = Recipe(program.function, tuple(static.items()), tree), dict(zip(program.positional, args))
+        self.tree: TreeDef
+        self.leaves, self.tree = jax.tree.flatten(args)
+        named = dict(zip(program.layout.parameters, args))
         self.weights, self.params = named.get("weights"), jax.tree.leaves(named.get("params"))
-        floats = [leaf for leaf in self.leaves if leaf.dtype in (FLOAT32, FLOAT64)]
-        leading = [self.tables[0].values if self.tables else floats[0], *self.params] if floats else []
-        wide = any(leaf.dtype != FLOAT32 for leaf in leading)
-        self.dtype = arrays.default_float() if wide else FLOAT32  #: of the results
+        leading = [self.tables[0].values] if self.tables else [*filter(arrays.is_float, self.leaves)][:1]
+        is_single = all(leaf.dtype == FLOAT32 for leaf in leading + self.params)
+        self.dtype = FLOAT32 if is_single else arrays.default_float()  #: of the results
 
-    def run_traced(self, leaves: list[Array], lanes: tuple) -> Outcome:
-        if self.dtype == FLOAT32 and (found := self.flattened()):
+    def run_traced(self, leaves: list[Array], lanes: Lanes) -> Outcome:
+        if column := self.flattened():
             raise InputError(
-                f"{found} varies by less than float32 can hold, and a traced call cannot change precision. Call it "
+                f"{column} varies by less than float32 can hold, and a traced call cannot change precision. Call it "
                 'outside jit and grad, shift the column, or turn on x64: jax.config.update("jax_enable_x64", True).'
             )
-        recipe = self.recipe._replace(lanes=lanes)
-        return self.on_devices(recipe.with_static(fallback=True) if self.program.has_fallback else recipe, leaves)
+        return self.under_jit(self.recipe(lanes, fallback=True), leaves, self.dtype)
 
-    def run_concrete(self, leaves: list[Array], lanes: tuple) -> Outcome:
-        on_host = all(map(arrays.is_host_data, leaves))
-        with np.errstate(all="ignore"), jax.debug_nans(False), jax.debug_infs(False), jax.disable_jit(False):
-            leaves = [np.asarray(leaf) for leaf in leaves] if on_host else leaves
-            if on_host and self.program.numpy and not lanes:
-                outcome = self.program.function(*self.recipe.tree.unflatten(leaves), **self.static)
+    def run_concrete(self, leaves: list[Array], lanes: Lanes) -> Outcome:
+        self.on_host = all(map(arrays.is_host_data, leaves))
+        leaves = list(map(np.asarray, leaves)) if self.on_host else leaves
+        with np.errstate(all="ignore"):
+            if self.on_host and self.program.numpy and not lanes:
+                outcome = self.program.function(*self.tree.unflatten(leaves), **self.static)
                 return self.delivered(outcome, wide=outcome.rounding > status.EAGER_ROUNDING)
-            return self.sweep(leaves, lanes) if lanes else self.single(leaves)
+            # A short program that declines returns NaN, which is no fault of the caller's.
+            with jax.debug_nans(False), jax.debug_infs(False), jax.disable_jit(False):
+                outcome, wide = (self.sweep(leaves, lanes), False) if lanes else self.single(leaves)
+            return self.delivered(outcome, wide)
 
-    def single(self, leaves: list[Array]) -> Outcome:
-        """The short program if it can serve, and the fallback if it declines."""
-        flattened = self.dtype == FLOAT32 and self.flattened() is not None
+    def single(self, leaves: list[Array]) -> tuple[Outcome, bool]:
+        """The short program if it can serve, or else the fallback, and whether the results need float64."""
+        flattened = self.flattened() is not None
         if not (flattened or self.starts_in_float64()):
             outcome = self.attempt(leaves, (), self.dtype, fallback=False)
-            if not self.declined(outcome, Status.BAD_WEIGHTS):
-                return self.delivered(outcome, wide=False)
-            self.require_finite()
-        outcome = self.attempt(leaves, (), self.widest, fallback=True)
-        return self.delivered(outcome, wide=flattened or arrays.to_host(outcome.rounding) > status.EAGER_ROUNDING)
+            if not self.declined(int(arrays.to_host(outcome.status)), float(arrays.to_host(outcome.rounding))):
+                return outcome, False
+            self.refuse_bad_values_early()
+        outcome = self.attempt(leaves, (), self.widest(), fallback=True)
+        return outcome, flattened or bool(arrays.to_host(outcome.rounding) > status.EAGER_ROUNDING)
 
-    def sweep(self, leaves: list[Array], lanes: tuple) -> Outcome:
+    def sweep(self, leaves: list[Array], lanes: Lanes) -> Outcome:
         """The lanes together in the short program, and then each that it declines in the fallback, alone."""
-        spelling = self.spelling(lanes)
-        sizes = padding.sizes_of(leaves, spelling)
-        shape = tuple(sizes[str(level)] for level in range(len(lanes)))
-        flattened = self.dtype == FLOAT32 and self.flattened() is not None
-        together, pending = None, np.ones(shape, bool)
-        if not (flattened or self.static.get("fallback")) or 0 in shape:
-            dtype = self.widest if self.starts_in_float64() else self.dtype
+        plan = self.plan(leaves, lanes)
+        together, pending = None, list(np.ndindex(plan.lanes))
+        if not (self.flattened() or self.static.get("fallback")) or not pending:
+            dtype = self.widest() if self.starts_in_float64() else self.dtype
             together = self.attempt(leaves, lanes, dtype, fallback=False)
-            pending = self.declined(together) & (dtype == FLOAT32 or self.program.has_fallback)
-        is_screened = together is not None
-        for lane in map(tuple, np.argwhere(pending)):
-            alone = [leaf[tuple(lane[int(a)] for a in axes if a.isdigit())] for leaf, axes in zip(leaves, spelling)]
-            if is_screened and not self.is_finite(alone):
-                continue
-            found = self.attempt(alone, (), self.widest, fallback=True)
+            code, rounding = arrays.to_host(together.status), arrays.to_host(together.rounding)
+            declined = self.declined(code, rounding) & (code != Status.BAD_WEIGHTS)
+            retry = np.argwhere(declined & (dtype == FLOAT32 or self.program.has_fallback)).tolist()
+            pending = [place for place in map(tuple, retry) if self.is_finite(plan.lane(leaves, place))]
+        for place in pending:
+            found = self.attempt(plan.lane(leaves, place), (), self.widest(), fallback=True)
             if self.dtype == FLOAT32 and arrays.to_host(found.rounding) > status.TRACED_ROUNDING:
                 found = status.failed(found, Status.NEEDS_X64)
-            together = _with_lane(together, shape, lane, found)
+            together = _with_lane(together, plan.lanes, place, found)
         assert together is not None
-        return self.delivered(together, wide=False)
+        return together
 
-    def attempt(self, leaves: list[Array], lanes: tuple, dtype: np.dtype, fallback: bool) -> Outcome:
+    def attempt(self, leaves: list[Array], lanes: Lanes, dtype: np.dtype, fallback: bool) -> Outcome:
         """One run of one form of the program, in `dtype`."""
-        recipe = self.recipe._replace(lanes=lanes)
-        recipe = recipe.with_static(fallback=fallback) if self.program.has_fallback else recipe
+        recipe = self.recipe(lanes, fallback)
         with jax.enable_x64(dtype == FLOAT64):
-            if not all(map(arrays.is_host_data, leaves)):
-                return self.on_devices(recipe, leaves, dtype)
-            spelling = self.spelling(lanes)
-            sizes = padding.sizes_of(leaves, spelling)
-            padded, work = self.padded_sizes(sizes, leaves)
-            copies = [padding.pad(np.asarray(leaf), axes, padded, dtype) for leaf, axes in zip(leaves, spelling)]
-            outcome = programs.executable(recipe, copies, work > _QUICK_CODE_FROM, self.require_finite)(*copies)
-        results, tree = jax.tree.flatten(tuple(outcome))
-        prefix = "".join(map(str, range(len(lanes))))
-        spelling = padding.spell(tree, self.program.axes, Outcome._fields)
-        kept = {letter: sizes[letter] for letter in padded}
-        return Outcome(*tree.unflatten([padding.trim(r, prefix + axes, kept) for r, axes in zip(results, spelling)]))
+            if not self.on_host:
+                return self.under_jit(recipe, leaves, dtype)
+            plan = self.plan(leaves, lanes)
+            copies = plan.pad(leaves, dtype)
+            return plan.trim(programs.executable(recipe, copies, plan, self.refuse_bad_values_early)(*copies))
 
-    def on_devices(self, recipe: Recipe, leaves: list[Array], dtype: np.dtype | None = None) -> Outcome:
-        leaves = [_for_jit(leaf, dtype or self.dtype) for leaf in leaves]
+    def under_jit(self, recipe: Recipe, leaves: list[Array], dtype: np.dtype) -> Outcome:
+        leaves = [_for_jit(leaf, dtype) for leaf in leaves]
         return programs.jitted(recipe, leaves, reduces=not self.program.keeps_rows)(*leaves)
 
-    def spelling(self, lanes: tuple) -> padding.Spelling:
-        """Each leaf's axes, led by a digit for each `vmap` that it has lanes in. The outermost is 0."""
-        own = padding.spell(self.recipe.tree, self.program.axes, self.program.positional)
-        for depth, axes in enumerate(lanes):
-            digit = str(len(lanes) - 1 - depth)
-            own = tuple(letters if axis is None else digit + letters for letters, axis in zip(own, axes))
-        return own
+    def recipe(self, lanes: Lanes, fallback: bool) -> Recipe:
+        static = self.static | {"fallback": fallback} if self.program.has_fallback else self.static
+        return Recipe(self.program.function, tuple(static.items()), self.tree, lanes)
 
-    def padded_sizes(self, sizes: Mapping[str, int], leaves: list[Array]) -> tuple[dict[str, int], float]:
-        """The ladder's sizes for the lanes, rows and columns, and the work of the call."""
-        padded = {letter: ladder.lanes(size) for letter, size in sizes.items() if letter.isdigit()}
-        cost = self.program.cost(**self.static) * max(math.prod(padded.values()), 1)
-        if "E" in sizes and any("n" in axes for name, axes in self.program.axes if name not in sparse.AXES):
-            padded |= {letter: ladder.rung(max(sizes[letter], 16), 8) for letter in "nE"}
-            padded |= {"d": ladder.rung(sizes["d"], 8)} if dict(self.program.axes).get("X") == "nd" else {}
-            return padded, cost * 64 * sizes["E"]
-        if "n" not in sizes or "E" in sizes:
-            return padded, cost * max(leaf.size for leaf in leaves)
-        if "d" not in sizes and self.tables:
-            cost *= max(math.prod(self.tables[0].shape[1:]), 1)
-        padded["n"], columns = ladder.shape(sizes["n"], sizes.get("d"), cost)
-        return padded | ({"d": columns} if "d" in sizes else {}), padded["n"] * columns * cost
+    def plan(self, leaves: list[Array], lanes: Lanes) -> Plan:
+        shapes = tuple([leaf.shape for leaf in leaves])
+        return padding.plan(self.program.layout, self.tree, lanes, shapes, self.program.cost(**self.static))
 
-    @property
     def widest(self) -> np.dtype:
         return FLOAT64 if tuning.has_float64() else self.dtype
 
     def starts_in_float64(self) -> bool:
-        return bool(self.program.float64 or self.static.get("fallback")) or (
-            self.dtype == FLOAT32 and any(leaf.dtype == FLOAT64 for leaf in self.params)
-        )
+        wide_params = self.dtype == FLOAT32 and any(leaf.dtype == FLOAT64 for leaf in self.params)
+        return wide_params or self.program.float64 or bool(self.static.get("fallback"))
 
     def flattened(self) -> str | None:
-        """A column that is learned from and that float32 would flatten, if there is one."""
-        for table in self.tables:
+        """A column that is learned from and that the call's precision would flatten, if there is one."""
+        for table in self.tables if self.dtype == FLOAT32 else ():
             if table.learned and (column := tables.flattened_column(table.values, self.weights)) is not None:
                 return table.where(column)
         return None
 
-    def declined(self, outcome: Outcome, *also: Status) -> np.ndarray:
-        """Where a first attempt is not the last word. In float32, bad values may be only an overflow."""
-        code = arrays.to_host(outcome.status)
-        if self.dtype == FLOAT64:
-            return (code >= Status.SEPARATION) & self.program.has_fallback
-        coarse = (code == Status.OK) & (arrays.to_host(outcome.rounding) > status.EAGER_ROUNDING)
-        if not code.any():
-            return coarse
+    def declined(self, code: Array, rounding: Array) -> Array:
+        """Where a first attempt is not the last word. In float32, bad values or weights may be only an overflow."""
         unsolved = (code >= Status.SEPARATION) & self.program.has_fallback
-        return coarse | unsolved | np.isin(code, (Status.BAD_VALUES, Status.NEEDS_X64, *also))
+        if self.dtype == FLOAT64:
+            return unsolved
+        coarse = (code == Status.NEEDS_X64) | ((code == Status.OK) & (rounding > status.EAGER_ROUNDING))
+        return unsolved | coarse | (code == Status.BAD_VALUES) | (code == Status.BAD_WEIGHTS)
 
     def delivered(self, outcome: Outcome, wide: bool) -> Outcome:
         """The results as JAX arrays in the call's precision, or in float64 if they are `wide`."""
+        tree: TreeDef
         results, tree = jax.tree.flatten(outcome.value)
         if self.dtype == FLOAT32 and any(result.dtype == FLOAT64 for result in results):
             results = [arrays.to_host(result) if result.dtype == FLOAT64 else result for result in results]
             results = results if wide else _narrowed(results)
-        return outcome._replace(value=tree.unflatten(arrays.to_device(results)))
+        return Outcome(tree.unflatten(arrays.to_device(results)), *outcome[1:])
 
     def is_finite(self, leaves: list[Array]) -> bool:
-        """Whether one lane's tables are finite in the rows that have weight."""
-        lane = [
-            dataclasses.replace(given, values=leaf) if isinstance(given, Table) else leaf
-            for given, leaf in zip(self.given, self.outline.flatten_up_to(self.recipe.tree.unflatten(leaves)))
-        ]
+        """Whether one lane's params and tables are finite, in the rows that have weight."""
+        parts = self.outline.flatten_up_to(self.tree.unflatten(leaves))
+        lane = [dataclasses.replace(a, values=b) if isinstance(a, Table) else b for a, b in zip(self.given, parts)]
         try:
-            _Call(self.program, lane, self.outline, self.static).name_bad_values()
+            _Call(self.program, lane, self.outline, self.static).refuse_bad_values()
         except InputError:
             return False
         return True
 
-    def require_finite(self) -> None:
-        """Name a value that is not finite. Programs find those themselves, so this runs only if it saves time."""
-        if self.program.numpy or arrays.is_traced(self.leaves):
-            return
-        self.name_bad_values()
+    def refuse_bad_values_early(self) -> None:
+        """A program finds bad values itself, so the host looks first only where that may spare a compilation."""
+        if not (self.program.numpy or arrays.is_traced(self.leaves)):
+            self.refuse_bad_values()
 
-    def name_bad_values(self) -> None:
+    def refuse_bad_values(self) -> None:
         if any(arrays.is_readable(leaf) and np.isnan(leaf).any() for leaf in self.params):
             raise InputError("params hold NaN: they come from a fit that failed. jaxlin.check(info) says why.")
         for table in self.tables:
             tables.require_finite(table, self.weights)
 
-    def report(self, code: Status) -> None:
+    def report(self, code: int) -> None:
         """Raise or warn for the status of an eager call."""
-        if code == Status.OK:
-            return
         if code == Status.NO_CONVERGENCE and self.static.get("allow_unconverged"):
             errors.warn("The fit did not converge, and these params are the last iterate. Raise max_iter or tol.")
-            return
-        if code in (Status.BAD_VALUES, Status.BAD_LABELS):
-            self.name_bad_values()
-        status.require_ok(np.asarray(code))
+        elif code:
+            if code in (Status.BAD_VALUES, Status.BAD_LABELS):
+                self.refuse_bad_values()
+            status.require_ok(np.asarray(code))
 
 
 def _for_jit(leaf: Array, dtype: np.dtype) -> Array:

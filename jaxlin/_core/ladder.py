@@ -7,6 +7,8 @@ _FREE = 1 << 15  # Up to this much work, a call's fixed costs hide the padding.
 _CHEAP = 1 << 19
 _FEWEST_COLUMNS = 16
 
+SPARSE_COST = 64  #: of a stored entry, relative to an element of a dense X
+
 
 def shape(n: int, d: int | None, cost: float) -> tuple[int, int]:
     """The padded rows and columns, for a program that does `cost` units of work on each of n × d elements.

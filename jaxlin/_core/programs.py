@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
 from jaxlin._core import store, tuning
+from jaxlin._core.padding import Lanes, Plan
 from jaxlin._core.status import Outcome
-from jaxlin._core.types import Array
+from jaxlin._core.types import Array, TreeDef
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,14 +20,17 @@ R = TypeVar("R")
 #: and Linux allows a process 65,530 mappings.
 MOST_PROGRAMS = 32
 
+_LIGHT_WORK, _HEAVY_WORK = 1 << 20, 1 << 25
+_SHORT_SUM = 4096  # A float32 sum of up to this many terms is accurate in any order.
+
 
 class Recipe(NamedTuple):
     """A function with its static arguments, as a function of the leaves of its other arguments."""
 
     function: Callable[..., Outcome]
     static: tuple[tuple[str, object], ...]
-    tree: jax.tree_util.PyTreeDef
-    lanes: tuple[tuple[int | None, ...], ...] = ()  #: for each `vmap`, from the innermost, every leaf's axis
+    tree: TreeDef
+    lanes: Lanes = ()
 
     def build(self) -> Callable[..., Outcome]:
         """A new function, so that JAX's own caches let go of its program when we do."""
@@ -38,9 +42,6 @@ class Recipe(NamedTuple):
         for axes in self.lanes:
             run = jax.vmap(run, axes)
         return precise(run)
-
-    def with_static(self, **static: object) -> "Recipe":
-        return self._replace(static=tuple((dict(self.static) | static).items()))
 
 
 def precise(function: Callable[P, R]) -> Callable[P, R]:
@@ -58,18 +59,18 @@ def precise(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def executable(
-    recipe: Recipe, leaves: list[np.ndarray], quick_code: bool, before_compiling: Callable[[], None]
+    recipe: Recipe, leaves: list[np.ndarray], plan: Plan, before_compiling: Callable[[], None]
 ) -> jax.stages.Compiled:
     """The program for host arrays of these shapes: from memory, from the store, or else compiled now."""
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    slot = _slot(recipe, shapes, jax.config.jax_enable_x64, jax.config.jax_default_device)
+    shapes = plan.shapes, tuple([leaf.dtype for leaf in leaves])
+    slot = _slot(recipe, shapes, jax.enable_x64.value, jax.default_device.value)
     if not slot:
         before_compiling()
         (device,) = jax.device_put(np.int32(0)).devices()
         path = store.entry((recipe._replace(tree=str(recipe.tree)), shapes), device)  # type: ignore[arg-type]
         program = path and store.load(path, device)
         if not program:
-            program = _compile(recipe, leaves, device.platform == "cpu", quick_code)
+            program = _compile(recipe, leaves, device.platform == "cpu", plan)
             if path:
                 store.save(path, program)
         slot.append(program)
@@ -101,10 +102,14 @@ def _jitted(recipe: Recipe, _: object, mesh: jax.sharding.AbstractMesh | None) -
     return jax.jit(partitioned)
 
 
-def _compile(recipe: Recipe, leaves: list[np.ndarray], for_cpu: bool, quick_code: bool) -> jax.stages.Compiled:
-    options = {}
-    if for_cpu and not quick_code and jax.__version_info__ < (0, 11):
+def _compile(recipe: Recipe, leaves: list[np.ndarray], for_cpu: bool, plan: Plan) -> jax.stages.Compiled:
+    options: dict[str, Any] = {}
+    if for_cpu and plan.work < _HEAVY_WORK and jax.__version_info__ < (0, 11):
         # XLA's older code generator takes little over half the time, but its exponentials are slow.
         options["xla_cpu_use_fusion_emitters"] = False
+    if for_cpu and plan.work < _LIGHT_WORK and plan.rows <= _SHORT_SUM:
+        # These passes take a fifth of the time, and gain nothing on so few rows.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,while-loop-invariant-code-motion"
+        options["xla_backend_optimization_level"] = 1
     with tuning.compiling_for_cpu(for_cpu):
         return jax.jit(recipe.build(), keep_unused=True).lower(*leaves).compile(options)

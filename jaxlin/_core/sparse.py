@@ -124,7 +124,7 @@ def convert(X: Data, name: str, by_column: bool) -> Sparse:
     """A sparse matrix as a `Sparse`. An index `by_column` takes time to make, and only a fit needs it."""
     if isinstance(X, Sparse):
         return X
-    if len(X.shape) != 2 or getattr(X, "n_batch", 0) or getattr(X, "n_dense", 0):
+    if len(X.shape) != 2 or getattr(X, "n_batch", False) or getattr(X, "n_dense", False):
         raise InputError(f"A sparse {name} must have two sparse axes, (rows, columns), but has shape {X.shape}.")
     if X.dtype.kind not in "biu" and not arrays.is_float(X):
         raise InputError(f"{name} must hold real numbers or booleans, but has type {X.dtype}.")

@@ -49,10 +49,10 @@ def load(path: Path, device: jax.Device) -> jax.stages.Compiled | None:
         content = path.read_bytes()
         if content[:_DIGEST] != _checksum(path, content[_DIGEST:]):
             return None
-        executable, *trees = pickle.loads(content[_DIGEST:])
+        executable, inputs, outputs = pickle.loads(content[_DIGEST:])
         if b"lapack_" in executable:
             _initialise_lapack()
-        program = serialize_executable.deserialize_and_load(executable, *trees, device.client, [device])
+        program = serialize_executable.deserialize_and_load(executable, inputs, outputs, device.client, [device])
     except (OSError, jax.errors.JaxRuntimeError):
         return None
     with contextlib.suppress(OSError):

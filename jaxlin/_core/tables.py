@@ -110,7 +110,7 @@ def require_same_order(first: Data | None, second: Data | None, arguments: str) 
         )
 
 
-def require_finite(table: Table, weights: Array | None = None) -> None:
+def require_finite(table: Table, weights: Array = None) -> None:
     """Name the first NaN or infinity in a row that has weight."""
     values = table.values.entries if table.is_sparse else table.values
     if not arrays.is_readable(values) or values.ndim not in (1, 2) or np.isfinite(np.asarray(values)).all():
@@ -135,7 +135,7 @@ def require_finite(table: Table, weights: Array | None = None) -> None:
     raise InputError(f"{where} has a missing value (NaN) in row {row}. Drop that row, {remedy}.")
 
 
-def flattened_column(values: Array, weights: Array | None = None) -> int | None:
+def flattened_column(values: Array, weights: Array = None) -> int | None:
     """A column of host data whose variation float32 would round away, if there is one. Only rows with weight count."""
     if isinstance(values, sparse.Sparse) and isinstance(values.entries, np.ndarray):
         # A column with a zero in it spans its whole size.
@@ -148,7 +148,7 @@ def flattened_column(values: Array, weights: Array | None = None) -> int | None:
         return None
     table = values.reshape(len(values), -1)
     masked = isinstance(weights, np.ndarray) and weights.shape == table.shape[:1] and weights.strides != (0,)
-    rows = np.flatnonzero(weights) if masked and weights.any() else None  # type: ignore[union-attr]
+    rows = np.flatnonzero(weights) if masked and weights.any() else None
     # A few rows clear nearly every column, so only the suspects are read in full.
     sample = table[:: max(1, len(table) // 8)] if rows is None else table[rows[:: max(1, len(rows) // 8)]]
     suspects = _is_narrow(sample)

@@ -13,10 +13,11 @@ from jax.extend.core import Primitive, get_opaque_trace_state
 from jax.interpreters import ad, batching
 
 from jaxlin._core import arrays
-from jaxlin._core.types import Array, PyTree
+from jaxlin._core.padding import Lanes
+from jaxlin._core.types import Array, PyTree, TreeDef
 
-#: Takes the leaves, and for each `vmap` that has been peeled off them, from the innermost, every leaf's axis.
-Handler = Callable[[list[Array], tuple[tuple[int | None, ...], ...]], PyTree]
+#: Takes the leaves, and the `vmap`s that have been peeled off them.
+Handler = Callable[[list[Array], Lanes], PyTree]
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -40,15 +41,17 @@ def is_staged() -> bool:
         return True
 
 
-def dispatch(leaves: Sequence[Array], concrete: Handler, traced: Handler, lanes: tuple = ()) -> PyTree:
+def dispatch(leaves: Sequence[Array], concrete: Handler, traced: Handler, lanes: Lanes = ()) -> PyTree:
     """Call `concrete` if the leaves are concrete once any `vmap`s are peeled off, and otherwise `traced`."""
+    if is_eager() and not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return concrete(list(leaves), lanes)
     if is_staged():
         return traced(list(leaves), lanes)
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)]
     if not places:
         with jax.core.eval_context():
             return concrete(list(leaves), lanes)
-    trees = []
+    trees: list[TreeDef] = []
 
     def flat(result: PyTree) -> list[Array]:
         found, tree = jax.tree.flatten(result)

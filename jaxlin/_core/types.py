@@ -19,6 +19,9 @@ Array: TypeAlias = Any
 #: Any nesting of containers and arrays.
 PyTree: TypeAlias = Any
 
+#: The structure of a pytree. JAX's own class is unknown to type checkers.
+TreeDef: TypeAlias = Any
+
 #: The state of an optax optimizer.
 OptState: TypeAlias = PyTree
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxlin._core import tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.tuning import Tuning
-from jaxlin._core.types import Array, PyTree
+from jaxlin._core.types import Array, PyTree, TreeDef
 from jaxlin._numerics import loop
 
 T = TypeVar("T")
@@ -101,6 +101,7 @@ def _over_lanes(mapper: Callable, function: Callable[..., T], batched: PyTree, a
 
 def _split(batched: PyTree, args: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
     """The leaves that have lanes, and a function that rebuilds the args from one lane of each."""
+    tree: TreeDef
     (leaves, tree), has_lanes = jax.tree.flatten(args), jax.tree.leaves(batched)
 
     def lane(item: list[Array]) -> PyTree:

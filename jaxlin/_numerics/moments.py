@@ -96,7 +96,7 @@ def _measure(full: bool, fallback: bool, design: Design) -> Moments:
 
     centre, spread = design.estimate_columns()
     unit = jnp.where(spread > 0, spread, jnp.where(centre != 0, jnp.abs(centre), tiny**0.3))
-    start = centre, unit, centre, jnp.zeros((d, d) if full else d, design.dtype), centre
+    start: tuple[jax.Array, ...] = centre, unit, centre, jnp.zeros((d, d) if full else d, design.dtype), centre
     state, far = (loop.iterate(remeasure, start, 1, 5)[0], jnp.int32(0)) if fallback else remeasure(start)
     centre, unit, offset, scatter, square = state
     varies = square > 0

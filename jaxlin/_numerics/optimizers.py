@@ -35,6 +35,6 @@ def keeping_names(
 
     plain = jax.tree.map(lambda node: dict(node) if is_named(node) else node, opt_state, is_leaf=is_named)
     moved, state, loss = step(dict(params), plain, *args, **static)
-    if jax.tree.structure(state) == jax.tree.structure(plain):
-        state = jax.tree.structure(opt_state).unflatten(jax.tree.leaves(state))
+    if any(map(is_named, jax.tree.leaves(opt_state, is_leaf=is_named))):
+        state = jax.tree.unflatten(jax.tree.structure(opt_state), jax.tree.leaves(state))
     return names.with_columns(moved, names.columns_of(params)), state, loss

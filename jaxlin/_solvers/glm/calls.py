@@ -85,7 +85,8 @@ def l1_grid(inputs: Inputs, weights: Array, form: Form, size: int, ratio: float)
     """Multiples of the penalty factors `inputs.l1`, from the least that makes every penalised weight zero."""
     ratio = arguments.number(ratio, "ratio", FRACTION)
     steps = np.linspace(0, 1, arguments.count(size, "size"))
-    factors, base = inputs.l1, None
+    factors: Array = inputs.l1
+    base = None
     if not arrays.is_traced(factors) and not np.any(factors):
         raise InputError("l1 holds the penalty factors here, so at least one of them must be positive.")
     if inputs.offset is not None or arrays.is_traced(factors) or not np.all(factors):
@@ -100,7 +101,7 @@ def logits(params: Params, X: Array, offset: Array | None) -> Outcome[Array]:
     w, b = params["w"], params["b"][None]
     z = X @ w + b if offset is None else X @ w + b + offset
     if isinstance(z, np.ndarray):
-        return status.finite(z if jax.config.jax_enable_x64 else z.astype(w.dtype, copy=False))
+        return status.finite(z if jax.enable_x64.value else z.astype(w.dtype, copy=False))
     if z.dtype != jnp.float32:
         return status.finite(z)
     largest = jax.lax.stop_gradient(jnp.abs(w).reshape(len(w), -1).max(1, initial=0))

@@ -63,7 +63,8 @@ def _attach_jvp(form: Form, primals: PyTree, tangents: PyTree) -> tuple[Optimum,
         -project(d_grad) / scale,
         lambda residual: project(precondition(project(residual))),
     )
-    return found, poison((*from_theta(design, project(d_theta)), d_loss), ok)
+    d_w, d_b = from_theta(design, project(d_theta))
+    return found, poison((d_w, d_b - d_b.mean() if form.family.is_redundant else d_b, d_loss), ok)
 
 
 def _preconditioner(design: Design, objective: Objective, theta: jax.Array) -> implicit.Linear:

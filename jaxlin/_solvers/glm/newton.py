@@ -46,10 +46,14 @@ def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits)
         move *= jnp.where(jnp.isinf(old.loss), first_step_length(gain, len(theta)), 1)
         rounding = logit_error(theta)
         better = loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + rounding)
-        kept = jax.tree.map(
-            lambda a, b: jnp.where(better, a, b), (theta, move, loss), (old.theta, old.move / 2, old.loss)
+        state = _Iterate(
+            jnp.where(better, theta, old.theta),
+            jnp.where(better, move, old.move / 2),
+            jnp.where(better, loss, old.loss),
+            gain,
+            lower,
         )
-        return _Iterate(*kept, gain, lower), jnp.where(better, jnp.sqrt(gain / loss) - rounding, jnp.inf)
+        return state, jnp.where(better, jnp.sqrt(gain / loss) - rounding, jnp.inf)
 
     start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, jnp.zeros((theta.size,) * 2, theta.dtype))
     budget = jnp.minimum(limits.max_iter, _MOST_STEPS)

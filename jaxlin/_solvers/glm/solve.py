@@ -73,6 +73,7 @@ def solve(problem: Problem, moments: Moments, start: Params | None, limits: Limi
         found = design.otherwise(found.converged | ~limits.run, found, lambda: finish(problem.resolution, count))
 
     w, b = from_theta(design, found.theta)
+    b = b - b.mean() if form.family.is_redundant else b  # A lasso leaves the classes' mean weight apart from 0.
     rounding = FLOAT32_EPS * (jnp.abs(w) @ moments.size).max()
     ran_out = fallback & (found.n_iter >= limits.max_iter)
     coarse = (theta.dtype == jnp.float32) & (~ran_out | (rounding > EAGER_ROUNDING))
