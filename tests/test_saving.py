@@ -60,14 +60,13 @@ def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
     np.savez(path, w=np.zeros(3))
     with pytest.raises(jaxlin.InputError, match="not from jaxlin.save"):
         jaxlin.load(path)
-    np.savez(path, jaxlin=np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8))
+    np.savez(path, jaxlin=np.frombuffer(json.dumps({"version": 3}).encode(), np.uint8))
     with pytest.raises(jaxlin.InputError, match="newer"):
         jaxlin.load(path)
 
 
-def test_float64_is_never_narrowed(tmp_path):
-    jaxlin.save(tmp_path / "model", {"w": np.array([0.1])})
-    with pytest.raises(jaxlin.InputError, match="x64"):
-        jaxlin.load(tmp_path / "model")
-    with jax.enable_x64(True):
-        assert_array_equal(jaxlin.load(tmp_path / "model")["w"], [0.1])
+def test_float64_is_never_narrowed(tmp_path, dtype):
+    jaxlin.save(tmp_path / "model", {"w": np.array([0.1]), "count": np.array(2**40)})
+    found = jaxlin.load(tmp_path / "model")
+    assert isinstance(found["w"], np.ndarray if dtype == np.float32 else jax.Array)
+    assert (float(found["w"][0]), int(found["count"])) == (0.1, 2**40)

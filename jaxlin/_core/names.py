@@ -11,31 +11,44 @@ from jaxlin._core.frames import Columns
 
 @jax.tree_util.register_pytree_with_keys_class
 class Named(dict):
-    """A dict with the same keys and leaves as plain params, whose `columns` are static data of the pytree."""
+    """A dict with the same keys and leaves as plain params, whose `columns` and `notes` are static data of the pytree.
 
-    def __init__(self, entries: Mapping[str, Any] | Iterable[tuple[str, Any]] = (), columns: Columns = ()) -> None:
+    The notes are whatever else a fit has to remember, such as a column's levels, as nested tuples of plain values.
+    """
+
+    def __init__(
+        self,
+        entries: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+        columns: Columns | None = (),
+        notes: tuple = (),
+    ) -> None:
         super().__init__(entries)
-        self.columns = columns
+        self.columns, self.notes = columns, notes
 
     def __or__(self, other: Mapping[str, Any]) -> Self:  # type: ignore[override]
-        return type(self)({**self, **other}, self.columns)
+        return type(self)({**self, **other}, self.columns, self.notes)
 
     def copy(self) -> Self:
         return self | {}
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[jax.tree_util.DictKey, Any]], tuple]:
         keys = tuple(sorted(self))
-        return [(jax.tree_util.DictKey(key), self[key]) for key in keys], (keys, self.columns)
+        return [(jax.tree_util.DictKey(key), self[key]) for key in keys], (keys, self.columns, self.notes)
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: Iterable[Any]) -> Self:
-        keys, columns = static
-        return cls(zip(keys, leaves), columns)
+        keys, columns, notes = static
+        return cls(zip(keys, leaves), columns, notes)
 
 
 def columns_of(params: Mapping[str, Any] | None) -> Columns | None:
     """The names that params remember, if any."""
     return params.columns if isinstance(params, Named) else None
+
+
+def notes_of(params: Mapping[str, Any]) -> tuple:
+    """What else params remember, if anything."""
+    return params.notes if isinstance(params, Named) else ()
 
 
 def with_columns(params: Mapping[str, Any], columns: Columns | None) -> dict[str, Any]:

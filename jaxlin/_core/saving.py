@@ -1,11 +1,11 @@
 """Params in one npz file, without pickle. docs/saving.md specifies the format."""
 
+import io
 import json
 import os
 import shutil
 import uuid
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,24 @@ import jax
 import numpy as np
 
 from jaxlin._core.errors import InputError
+from jaxlin._core.names import Named
 
-_VERSION = 1
+_VERSION = 2
 _HEADER = "jaxlin"
 
 
-def save(path: str | os.PathLike[str], params: Mapping[str, Any], *, metadata: Any = None) -> None:
-    """Write flat, nested or swept params, of any shapes, bit for bit.
+def save(path: str | os.PathLike[str], params: Mapping[str, Any], *, metadata: object = None) -> None:
+    """Write flat, nested or swept params, of any shapes, bit for bit, with all that they remember.
 
     The file is written beside `path` and then moved over it, so a failed save leaves the old one whole.
-    `metadata` is anything that JSON holds, such as column names and classes.
+    `metadata` is anything that JSON holds, such as the names of the classes.
     """
     if not isinstance(params, Mapping):
         raise InputError("params must be a dict of arrays. fit returns (params, info): pass the first.")
     arrays: dict[str, Any] = {}
-    header = {"version": _VERSION, "params": _flatten(params, arrays, "params"), "metadata": metadata}
+    named: list[dict[str, Any]] = []
+    tree = _flatten(params, (), arrays, named)
+    header = {"version": _VERSION, "params": tree, "named": named, "metadata": metadata}
     try:
         text = json.dumps(header, default=_to_json)
     except (TypeError, ValueError) as error:
@@ -51,31 +54,29 @@ def save(path: str | os.PathLike[str], params: Mapping[str, Any], *, metadata: A
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The params that `save` wrote, as JAX arrays in their own shapes and types.
+    """The params that `save` wrote, in their own shapes and types.
 
-    A damaged, foreign or newer file raises `InputError`, and so does float64 while x64 is off.
+    They are JAX arrays, except that 64-bit types stay in NumPy while x64 is off. Eager calls take those as they are.
+    A damaged, foreign or newer file raises `InputError`.
     """
-    tree = _read(path, with_arrays=True)["params"]
-    for array in jax.tree.leaves(tree):
-        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-            raise InputError(
-                f"{path} holds {array.dtype}, which JAX would narrow. "
-                'Turn on x64 first: jax.config.update("jax_enable_x64", True).'
-            )
-    return jax.device_put(tree)
+    params, _ = _read(path, with_params=True)
+    return jax.tree.map(lambda a: jax.device_put(a) if jax.dtypes.canonicalize_dtype(a.dtype) == a.dtype else a, params)
 
 
 def load_metadata(path: str | os.PathLike[str]) -> Any:
     """The metadata that `save` wrote, or None."""
-    return _read(path, with_arrays=False).get("metadata")
+    return _read(path, with_params=False)[1]
 
 
-def _flatten(node: Any, arrays: dict[str, Any], where: str) -> Any:
+def _flatten(node: object, keys: tuple[str, ...], arrays: dict[str, Any], named: list[dict[str, Any]]) -> dict | str:
     """The tree of dicts, with each array moved into `arrays` and replaced by its name there."""
+    where = "params" + "".join(f"[{key!r}]" for key in keys)
+    if isinstance(node, Named):
+        named.append({"keys": keys, "columns": node.columns, "notes": _plain(node.notes)})
     if isinstance(node, Mapping):
         if not all(isinstance(key, str) for key in node):
             raise InputError(f"The keys of {where} must be text.")
-        return {key: _flatten(value, arrays, f"{where}[{key!r}]") for key, value in node.items()}
+        return {key: _flatten(value, (*keys, key), arrays, named) for key, value in node.items()}
     if isinstance(node, jax.core.Tracer):
         raise InputError("params are traced. Save them outside jit and vmap.")
     if not isinstance(node, jax.Array | np.ndarray | np.generic) or getattr(node.dtype, "kind", "V") not in "biuf":
@@ -85,32 +86,48 @@ def _flatten(node: Any, arrays: dict[str, Any], where: str) -> Any:
     return name
 
 
-def _to_json(value: Any) -> Any:
+def _plain(notes: object) -> object:
+    """Notes as JSON. An object that only code can hold, such as a function, is left out and comes back as `...`."""
+    if isinstance(notes, tuple):
+        return [_plain(note) for note in notes]
+    return notes if isinstance(notes, str | int | float | None) else {}
+
+
+def _frozen(notes: object) -> Any:
+    if isinstance(notes, list):
+        return tuple(map(_frozen, notes))
+    return ... if isinstance(notes, dict) else notes
+
+
+def _to_json(value: object) -> object:
     if not hasattr(value, "tolist"):
         raise TypeError(f"{value!r} is not.")
     return value.tolist()
 
 
-def _read(path: str | os.PathLike[str], with_arrays: bool) -> dict[str, Any]:
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                header = json.loads(archive[_HEADER].tobytes())
-                newer = header["version"] > _VERSION
-                if with_arrays and not newer:
-                    header["params"] = jax.tree.map(archive.__getitem__, header["params"])
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            LookupError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            RuntimeError,
-        ) as error:
-            raise InputError(f"{path} is truncated, damaged, or not from jaxlin.save: {error}") from error
-    if newer:
-        raise InputError(f"{path} has the newer format version {header['version']}. Upgrade jaxlin to open it.")
-    return header
+def _read(path: str | os.PathLike[str], with_params: bool) -> tuple[Any, Any]:
+    """The params and the metadata."""
+    content = io.BytesIO(Path(path).read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:
+            header = json.loads(_member(archive, _HEADER).tobytes())
+            if header["version"] <= _VERSION:
+                named = {tuple(entry["keys"]): entry for entry in header.get("named", ())}
+                return _unflatten(header["params"], (), archive, named) if with_params else None, header["metadata"]
+    except MemoryError:
+        raise
+    except Exception as error:  # Damage can send the reader to any of zipfile's decoders, each with its own errors.
+        raise InputError(f"{path} is truncated, damaged, or not from jaxlin.save: {error}") from error
+    raise InputError(f"{path} has the newer format version {header['version']}. Upgrade jaxlin to open it.")
+
+
+def _unflatten(node: dict | str, keys: tuple[str, ...], archive: zipfile.ZipFile, named: Mapping[tuple, dict]) -> Any:
+    if isinstance(node, str):
+        return _member(archive, node)
+    entries = {key: _unflatten(value, (*keys, key), archive, named) for key, value in node.items()}
+    return Named(entries, _frozen(named[keys]["columns"]), _frozen(named[keys]["notes"])) if keys in named else entries
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """One array. It is read whole before it is parsed, since only that verifies its checksum."""
+    return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
