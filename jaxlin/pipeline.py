@@ -1,73 +1,23 @@
-"""Chains of models that act as one model, with params nested by step."""
+"""Chains of models that act as one model.
+
+Their params are a dict by step, which remembers the steps, the options that applying them needs, and the names of
+the columns. So `pipeline.predict(params, X)` needs nothing else, even after `save` and `load`.
+"""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from jaxlin import _inputs, _rows, _status, pls, softmax
-from jaxlin._errors import InputError
-from jaxlin._status import Info, Status
-from jaxlin._types import Data
-
-_VERBS = ("fit", "transform", "predict", "predict_proba")
-_NUMBERS = {"l1", "l2", "tol", "threshold", "variance", "ddof"}  # traced even when written as whole numbers
-
-
-@dataclasses.dataclass(frozen=True)
-class Step:
-    """A model with its options. Make one with `step`."""
-
-    model: Any
-    options: Mapping[str, Any]
-
-    @property
-    def supervised(self) -> bool:
-        """Whether the model's `fit` takes targets."""
-        return _signature(self.model.fit)[0] > 1
-
-    def takes(self, option: str, verbs: tuple[str, ...] = _VERBS) -> bool:
-        """Whether any of the model's `verbs` has this option."""
-        return any(option in _signature(getattr(self.model, verb))[1] for verb in verbs if hasattr(self.model, verb))
-
-    def call(self, verb: str, *args: Any, **more: Any) -> Any:
-        """Call one of the model's functions with those of the options that belong to it."""
-        if not hasattr(self.model, verb):
-            raise InputError(f"{_name_of(self.model)} has no {verb}.")
-        # An option that fit took, such as PLS's n_components, is already part of the params.
-        own = (
-            name
-            for name in self.options
-            if self.takes(name, (verb,)) and (verb == "fit" or not self.takes(name, ("fit",)))
-        )
-        return getattr(self.model, verb)(*args, **{name: self.options[name] for name in own}, **more)
-
-    def fit(self, X: Data, y: Data | None, weights: Data | None) -> tuple[Any, Info]:
-        """Fit the model, with y if it is supervised."""
-        for name, parameter in inspect.signature(self.model.fit).parameters.items():
-            required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
-            if required and name not in {*self.options, "sample_weight"}:
-                raise InputError(f"{_name_of(self.model)} needs the option {name}.")
-        if self.supervised and y is None:
-            raise InputError(f"{_name_of(self.model)} needs y.")
-        if (
-            weights is not None
-            and not self.takes("sample_weight", ("fit",))
-            and "**" not in _signature(self.model.fit)[1]
-        ):
-            raise InputError(f"{_name_of(self.model)}.fit must take sample_weight: weights and folds reach every step.")
-        outcome = self.call(
-            "fit", *(X, y)[: 1 + self.supervised], **({} if weights is None else {"sample_weight": weights})
-        )
-        if not (isinstance(outcome, tuple) and len(outcome) == 2):
-            raise InputError(f"{_name_of(self.model)}.fit must return (params, info). info may be None.")
-        params, info = outcome
-        return params, info if isinstance(info, Info) else _adopt(params, info)
+from jaxlin._core import names, tables
+from jaxlin._core.errors import InputError
+from jaxlin._core.frames import Columns
+from jaxlin._core.status import Info
+from jaxlin._core.types import Array, Data
+from jaxlin._workflow import chains, memory
+from jaxlin._workflow.steps import BUILT_IN, Function, Model, Same, Step, locate
 
 
 @jax.tree_util.register_pytree_node_class
@@ -88,94 +38,84 @@ class Pipeline:
 
         Returns ``{step name: params}`` and the last step's info, with the status of the first that failed.
         """
-        return self.with_options(**options).resume(X, y, sample_weight, {}, {})
+        return chains.fit(self.with_options(**options).steps, X, y, sample_weight, {})
 
     def transform(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """X (n, d) through every step's `transform`."""
-        return self.with_options(**options).apply("transform", params, X)
+        return _apply(self, "transform", params, X, options)
 
     def predict(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """The last step's `predict`, shape (n, ...), for X (n, d)."""
-        return self.with_options(**options).apply("predict", params, X)
+        return _apply(self, "predict", params, X, options)
 
     def predict_proba(self, params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
         """The last step's `predict_proba`, shape (n, ...), for X (n, d)."""
-        return self.with_options(**options).apply("predict_proba", params, X)
+        return _apply(self, "predict_proba", params, X, options)
 
     def with_options(self, **options: Any) -> "Pipeline":
         """A copy with some options set. `n_classes` goes to every step that takes it."""
         steps = dict(self.steps)
         for key, value in options.items():
-            places = (
-                [(name, key) for name in steps if steps[name].takes(key)] if key == "n_classes" else [self.locate(key)]
-            )
-            for name, option in places:
-                steps[name] = Step(steps[name].model, {**steps[name].options, option: value})
+            places = [(name, key) for name in steps if steps[name].takes(key)] if key == "n_classes" else None
+            for name, option in [self.locate(key)] if places is None else places:
+                steps[name] = steps[name].with_options({option: value})
         return Pipeline(steps)
 
     def locate(self, key: str) -> tuple[str, str]:
         """The step and the option that a keyword names."""
-        prefix, _, option = key.rpartition("__")
-        owners = [name for name, part in self.steps.items() if prefix in ("", name) and part.takes(option)]
-        if not owners:
-            raise InputError(f"No step takes the option {key!r}. The steps are {', '.join(self.steps)}.")
-        if len(owners) > 1:
-            raise InputError(f"Several steps take {key!r}. Write {' or '.join(f'{name}__{key}' for name in owners)}.")
-        return owners[0], option
+        return locate(self.steps, key)
 
     @property
     def last(self) -> Step:
         """The step that predicts."""
         return list(self.steps.values())[-1]
 
-    def tree_flatten(self) -> tuple[list[Any], Any]:
-        leaves = [{k: v for k, v in part.options.items() if is_traced(k, v)} for part in self.steps.values()]
-        fixed = (tuple((k, v) for k, v in part.options.items() if not is_traced(k, v)) for part in self.steps.values())
-        return leaves, tuple(zip(self.steps, (_Same(part.model) for part in self.steps.values()), fixed))
+    def tree_flatten(self) -> tuple[list[dict[str, Any]], tuple]:
+        parts = self.steps.values()
+        numbers = [{k: v for k, v in part.options.items() if part.is_number(k, v)} for part in parts]
+        fixed = (
+            tuple((k, memory.static(v)) for k, v in part.options.items() if k not in own)
+            for part, own in zip(parts, numbers)
+        )
+        return numbers, tuple(zip(self.steps, (Same(part.model) for part in parts), fixed))
 
     @classmethod
-    def tree_unflatten(cls, fixed: Any, leaves: Any) -> "Pipeline":
+    def tree_unflatten(cls, fixed: tuple, numbers: list[dict[str, Any]]) -> "Pipeline":
         return cls(
-            {name: Step(model.value, dict(options) | more) for (name, model, options), more in zip(fixed, leaves)}
+            {name: Step(model.value, memory.thawed(own) | more) for (name, model, own), more in zip(fixed, numbers)}
         )
 
-    def resume(self, X: Data, y: Data, weights: Data, fitted: Mapping[str, Any], counts: Mapping[str, Any]) -> Any:
-        """`fit`, given the (params, info) of steps that are `fitted` already, and `counts` of components to keep."""
-        params, infos = {}, []
-        for name, part in self.steps.items():
-            params[name], info = fitted[name] if name in fitted else part.fit(X, y, weights)
-            if name in counts:
-                params[name] = part.model.truncate(params[name], counts[name])
-            infos.append(info)
-            if len(infos) < len(self.steps):
-                X = part.call("transform", params[name], X if weights is None else _usable(X, weights))
-        return params, _combine(infos)
 
-    def apply(self, verb: str, params: Mapping[str, Any], X: Data, *more: Any, **keywords: Any) -> jax.Array:
-        """The last step's function `verb`, on X (n, d) as the earlier steps transform it."""
-        if not isinstance(params, Mapping) or params.keys() != self.steps.keys():
-            raise InputError(f"params must be the dict from this pipeline's fit, with keys {list(self.steps)}.")
-        *names, last = self.steps
-        for name in names:
-            X = self.steps[name].call("transform", params[name], X)
-        return self.last.call(verb, params[last], X, *more, **keywords)
+class LastStep(NamedTuple):
+    """What `last_step` returns."""
+
+    model: Model  #: such as `jaxlin.logistic`
+    params: dict[str, Any]  #: its own
+    X: Array  #: (n, k) its input, as the earlier steps make it
+    columns: Columns | None  #: the names of those k columns, if they have any
+    keeps_columns: bool  #: whether the earlier steps only code, fill or scale columns
 
 
-def step(model: Any, **options: Any) -> Step:
-    """A model with options for its `fit`, `transform` or `predict`, such as ``step(pca, n_components=5)``."""
-    if not callable(getattr(model, "fit", None)):
-        raise InputError(f"A step must be a model with a fit function, such as jaxlin.pca, but is {model!r}.")
-    made = Step(model, options)
+def step(model: Model | Callable[..., Array], **options: Any) -> Step:
+    """A model with options for its `fit`, `transform` or `predict`, such as ``step(pca, n_components=5)``.
+
+    A plain JAX function from (n, d) to (n, k) is a step too, with its keywords as options. It must treat each row
+    apart, since it sees the held-out rows of a cross-validation beside the others.
+    """
+    is_model = callable(getattr(model, "fit", None))
+    if not is_model and (not callable(model) or inspect.isclass(model)):
+        raise InputError(f"A step must be a model with a fit, such as jaxlin.pca, or a function, but is {model!r}.")
+    made = Step(model if is_model else Function(model), options)
     if unknown := [name for name in options if name == "sample_weight" or not made.takes(name)]:
-        raise InputError(f"{_name_of(model)} takes no option {unknown[0]!r} here.")
+        raise InputError(f"{made.name} takes no option {unknown[0]!r} here.")
     return made
 
 
-def chain(*steps: Any, **named: Any) -> Pipeline:
-    """Chain models, or `step`s that carry options. Each is named after its model, or by its keyword.
+def chain(*steps: Model, **named: Model) -> Pipeline:
+    """Chain models, functions, or `step`s that carry options. Each is named after its model, or by its keyword.
 
     A model of your own is any module or object with ``fit(X, [y,] *, sample_weight) -> (params, info)`` and
-    ``transform(params, X)``. Its info may be None.
+    ``transform(params, X)``. It receives JAX arrays, and its info may be None.
 
     Examples
     --------
@@ -192,81 +132,77 @@ def chain(*steps: Any, **named: Any) -> Pipeline:
             pairs = [(inner if name is None else f"{name}_{inner}", s) for inner, s in part.steps.items()]
         else:
             part = part if isinstance(part, Step) else step(part)
-            pairs = [(name or _name_of(part.model), part)]
+            pairs = [(name or part.name, part)]
         for label, made in pairs:
             if label in found:
                 raise InputError(f"Two steps are called {label!r}. Name them: chain(first=..., second=...).")
+            if found and made.traits.reads_text:
+                raise InputError(f"{label} must be the first step, since the others take only numbers.")
             found[label] = made
     if not found:
         raise InputError("chain needs at least one step.")
-    if {pls, softmax} <= {part.model for part in found.values() if inspect.ismodule(part.model)}:
-        raise InputError("pls would treat class labels as quantities. Use plsda ahead of softmax.")
+    ours = [part for part in found.values() if part.is_built_in]
+    if (regression := next((p for p in ours if p.traits.target == "values"), None)) and ours[-1].takes("n_classes"):
+        raise InputError(f"{regression.name} would treat class labels as quantities. Use plsda ahead of softmax.")
     return Pipeline(found)
 
 
-def bind(
-    model: Any, X: Data, y: Data | None, sample_weight: Data | None, options: Mapping[str, Any]
-) -> tuple[Pipeline, tuple[Any, Any, Any]]:
-    """Any model as a pipeline that can be compiled whole, with its converted (X, y, sample_weight)."""
-    found = chain(model).with_options(**options)
-    data = _inputs.matrix(X)
-    weights = _inputs.weights(sample_weight, data)
-    targets = None if y is None else _inputs.targets(y, "y", len(data), data.dtype, keep_spread=True)
-    if targets is not None and any(s.takes("n_classes") and "n_classes" not in s.options for s in found.steps.values()):
-        found = found.with_options(n_classes=_inputs.class_count(None, targets.ravel(), weights))
-    return found, (data, targets, weights)
+def transform(params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
+    """`Pipeline.transform` for the pipeline that made `params`, if all of its steps are built in."""
+    return _rebuilt(params).transform(params, X, **options)
 
 
-def is_traced(name: str, value: Any) -> bool:
-    """Whether an option is a number that compiled code takes as data, rather than a shape or a choice."""
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
-        return not jnp.issubdtype(value.dtype, jnp.integer) or value.ndim > 0 or name in _NUMBERS
-    return isinstance(value, float | list | dict) or (name in _NUMBERS and value is not None)
+def predict(params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
+    """`Pipeline.predict` for the pipeline that made `params`, if all of its steps are built in."""
+    return _rebuilt(params).predict(params, X, **options)
 
 
-class _Same:
-    """Compares by identity, so that any object can be a model."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
+def predict_proba(params: Mapping[str, Any], X: Data, **options: Any) -> jax.Array:
+    """`Pipeline.predict_proba` for the pipeline that made `params`, if all of its steps are built in."""
+    return _rebuilt(params).predict_proba(params, X, **options)
 
 
-@functools.lru_cache(256)
-def _signature(function: Callable[..., Any]) -> tuple[int, set[str]]:
-    """How many data arguments a function takes, and the names of its options."""
-    parameters = inspect.signature(function).parameters.values()
-    data = [
-        p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and (p.default is p.empty or p.name in "yY")
-    ]
-    return len(data), {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters} - set(data)
+def is_fitted(params: object) -> bool:
+    """Whether `params` come from a pipeline, rather than from one model."""
+    notes = names.notes_of(params) if isinstance(params, Mapping) else ()
+    return bool(notes) and all(isinstance(note, tuple) and note[0] in params for note in notes)  # type: ignore[operator]
 
 
-def _name_of(model: Any) -> str:
-    return getattr(model, "__name__", type(model).__name__).rpartition(".")[2].lower()
+def last_step(params: Mapping[str, Any], X: Data, *, sample_weight: Data | None = None) -> LastStep:
+    """The last step of a fitted pipeline of built-in steps, with the input that the others make of a table X (n, d).
+
+    Rows whose `sample_weight` is 0 may hold anything.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from jaxlin import logistic, one_hot, pipeline
+    >>> X = pd.DataFrame({"sex": ["F", "M", "F", "M"], "age": [30, 40, 50, 60]})
+    >>> params, _ = pipeline.chain(one_hot, logistic).fit(X, [0, 0, 1, 1], l2=1.0)
+    >>> last = pipeline.last_step(params, X)
+    >>> last.columns, last.X.shape, last.params["w"].shape
+    (('sex_M', 'age'), (4, 2), (2,))
+    """
+    steps = memory.as_fitted(_rebuilt(params).steps, params, {})
+    *earlier, (name, last) = steps.items()
+    table = tables.read(chains.last_input(steps, params, X, sample_weight), "X")
+    keeps_columns = all(part.traits.keeps_columns for _, part in earlier)
+    return LastStep(last.model, params[name], table.values, table.columns, keeps_columns)
 
 
-def _usable(X: Data, weights: Data) -> jax.Array:
-    data = _inputs.matrix(X)
-    return jax.jit(_rows.usable)(_inputs.weights(weights, data), data)
+def _apply(model: Pipeline, verb: str, params: Mapping[str, Any], X: Data, options: Mapping[str, Any]) -> jax.Array:
+    steps = memory.as_fitted(model.steps, params, options)
+    name = list(steps)[-1]
+    return steps[name].call(verb, params[name], chains.last_input(steps, params, X, None))
 
 
-def _adopt(params: Any, info: Any) -> Info:
-    """An `Info` for a user's model, from its `ok` if it has one, and from whether its params are finite."""
-    finite = jnp.array([True, *(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params))]).all()
-    ok = jnp.asarray(info.get("ok", True) if isinstance(info, Mapping) else getattr(info, "ok", True))
-    status = _status.first_failure((~finite, Status.BAD_VALUES), (~ok, Status.NO_CONVERGENCE))
-    adopted = Info(status == Status.OK, status, jnp.int32(0), jnp.float32(jnp.nan))
-    _status.report(adopted, {})
-    return adopted
-
-
-@jax.jit
-def _combine(infos: list[Info]) -> Info:
-    status = _status.first_failure(*(info.status for info in infos))
-    return infos[-1]._replace(ok=status == Status.OK, status=status)
+def _rebuilt(params: Mapping[str, Any]) -> Pipeline:
+    if not is_fitted(params):
+        raise InputError(
+            "params do not remember a pipeline: they are one model's, were rebuilt as a plain dict, or come from a "
+            "file of format version 1. Call the function of the model or chain that made them."
+        )
+    for name, model, _ in names.notes_of(params):
+        if model not in BUILT_IN:
+            raise InputError(f"The step {name!r} is not built in. Call the function of the chain that made the params.")
+    return Pipeline({name: Step(BUILT_IN[model], {}) for name, model, _ in names.notes_of(params)})

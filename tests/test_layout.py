@@ -10,8 +10,8 @@ import jaxlin
 
 LAYERS = [
     {"sklearn", "plot"},
-    {"pipeline", "model_selection", "inference", "streaming"},
-    {"logistic", "softmax", "pca", "ica", "pls", "plsda", "standardize"},
+    {"pipeline", "model_selection", "inference", "streaming", "_workflow"},
+    {"logistic", "softmax", "pca", "ica", "pls", "plsda", "standardize", "one_hot", "impute"},
     {"metrics", "information", "labels", "_folds"},
     {
         "_glm",

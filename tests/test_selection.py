@@ -65,7 +65,7 @@ def test_unclear_pipelines_are_refused():
         (lambda: pipeline.chain(pls, softmax), "plsda"),
         (lambda: pipeline.chain(logistic).fit(X), "needs y"),
         (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, grid={"C": [1]}), "'C'"),
-        (lambda: model_selection.cross_validate(logistic, X, Y, folds=5), "kfold"),
+        (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS[1:]), "kfold"),
         (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, metric=lambda y, p: 0), "Scorer"),
     ]:
         with pytest.raises(jaxlin.InputError, match=message):

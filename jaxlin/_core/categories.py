@@ -13,7 +13,7 @@ _MOST_FRACTIONS = 20  # More distinct fractional values than this are measuremen
 def number(y: Data, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number (n,) from 0, and the labels that occur: in a Categorical's own order, or else sorted."""
     values = as_labels(y, name)
-    if (order := _declared_order(y)) is None:
+    if (order := declared_order(y)) is None:
         return _sorted(values, name)
     places = {label: place for place, label in enumerate(order)}
     codes, occurring = _sorted(np.fromiter(map(places.get, values.tolist()), np.int32, len(values)), name)
@@ -32,7 +32,7 @@ def classes(y: Data, name: str, remedy: str) -> tuple[np.ndarray, np.ndarray]:
 
 def are_continuous(y: Data, labels: np.ndarray, rows: int) -> bool:
     """Whether the distinct `labels` of y are measurements."""
-    if labels.dtype.kind not in "fO" or not are_many(len(labels), rows) or _declared_order(y) is not None:
+    if labels.dtype.kind not in "fO" or not are_many(len(labels), rows) or declared_order(y) is not None:
         return False
     return any(isinstance(label, float) and not label.is_integer() for label in labels.tolist())
 
@@ -42,7 +42,7 @@ def are_many(distinct: Array, rows: Array) -> Array:
     return (distinct > _MOST_FRACTIONS) | ((distinct > 4) & (2 * distinct > rows))
 
 
-def _declared_order(y: Data) -> list | None:
+def declared_order(y: Data) -> list | None:
     """The categories of a pandas Categorical, a polars Enum or an ordered Arrow dictionary, alone or in a table."""
     if frames.is_frame(y) and not hasattr(y, "dtype"):
         y = frames.to_narwhals(y)[:, 0].to_native()

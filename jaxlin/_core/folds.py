@@ -13,18 +13,10 @@ from jaxlin._core.types import Data
 
 
 class Split(NamedTuple):
-    """The rows that one fit is scored on, and those that it learns from."""
+    """The rows that one fit is scored on, and those that it does not learn from. Both are sorted."""
 
     test: np.ndarray
-    train: np.ndarray | None = None  #: None for all the other rows
-
-    def counts(self, n: int) -> np.ndarray:
-        """How often the fit sees each row, shape (n,)."""
-        if self.train is not None:
-            return np.bincount(self.train, minlength=n).astype(np.float32)
-        counts = np.ones(n, np.float32)
-        counts[self.test] = 0
-        return counts
+    excluded: np.ndarray  #: the test rows, and any others that are left out
 
 
 def repeats(
@@ -52,7 +44,7 @@ def repeats(
 def numbered(folds: Data, n: int, name: str = "folds", y: Data | None = None) -> tuple[np.ndarray, int]:
     """Each row's fold from 0, and how many there are, for folds that hold every row out exactly once."""
     splits, *others = repeats(folds, n, name, y)
-    if others or sum(len(split.test) for split in splits) < n or any(split.train is not None for split in splits):
+    if others or sum(len(split.test) for split in splits) < n or sum(len(split.excluded) for split in splits) > n:
         raise InputError(
             f"{name} must hold every row out exactly once here, and train on all the others. "
             "model_selection.cross_validate takes repeats, other splits, and the fold -1 that is never held out."
@@ -61,17 +53,6 @@ def numbered(folds: Data, n: int, name: str = "folds", y: Data | None = None) ->
     for fold, split in enumerate(splits):
         numbers[split.test] = fold
     return numbers, len(splits)
-
-
-def members(folds: Data, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold's rows, padded with n to shape (folds, h), and each row's place in that table, flattened."""
-    numbers, count = numbered(folds, n)
-    sizes, order = np.bincount(numbers), np.argsort(numbers, kind="stable")
-    places = np.empty(n, np.int32)
-    places[order] = numbers[order] * sizes.max() + np.arange(n) - np.repeat(sizes.cumsum() - sizes, sizes)
-    table = np.full(count * sizes.max(), n, np.int32)
-    table[places] = np.arange(n)
-    return table.reshape(count, -1), places
 
 
 def _from_numbers(folds: Data, n: int, name: str) -> list[Split]:
@@ -84,7 +65,8 @@ def _from_numbers(folds: Data, n: int, name: str) -> list[Split]:
     if len(labels) < 2:
         raise InputError(f"{name} must hold at least two different folds.")
     order, ends = np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum().tolist()
-    return [Split(order[start:end]) for start, end, label in zip([0, *ends], ends, labels.tolist()) if label != -1]
+    tests = [order[start:end] for start, end, label in zip([0, *ends], ends, labels.tolist()) if label != -1]
+    return [Split(test, test) for test in tests]
 
 
 def _from_pairs(pairs: list, n: int, name: str) -> list[list[Split]]:
@@ -95,11 +77,13 @@ def _from_pairs(pairs: list, n: int, name: str) -> list[list[Split]]:
         seen = np.bincount(train, minlength=n)
         if seen[test].any():
             raise InputError(f"{name}[{place}] trains on row {test[seen[test] > 0][0]}, which it also holds out.")
+        if seen.max() > 1:
+            raise InputError(f"{name}[{place}] trains on row {seen.argmax()} twice. Repeat rows with sample_weight.")
         if held[test].any():
             found.append([])
             held[:] = False
-        held[test], seen[test] = True, 1
-        found[-1].append(Split(test, None if (seen == 1).all() else train))
+        held[test] = True
+        found[-1].append(Split(np.sort(test), np.flatnonzero(seen == 0)))
     return found
 
 

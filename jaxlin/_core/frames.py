@@ -50,6 +50,13 @@ def select(table: Data, positions: list[int]) -> Data:
     return table.iloc[:, positions] if _is_pandas(table) else table[:, positions]
 
 
+def column(table: Data, position: int) -> "nw.Series":
+    """One column of a `collected` table."""
+    return (
+        to_narwhals(table.iloc[:, position].to_frame("column"))["column"] if _is_pandas(table) else table[:, position]
+    )
+
+
 def row_index(data: Data) -> Data | None:
     """The index of a pandas table or column."""
     return data.index if _is_pandas(data) else None

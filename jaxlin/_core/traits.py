@@ -26,3 +26,7 @@ class Traits(NamedTuple):
     per_row: tuple[str, ...] = ()
     #: Whether `transform` only codes, fills or scales columns, so that its results still have names.
     keeps_columns: bool = False
+    #: Whether X may have gaps.
+    takes_gaps: bool = False
+    #: Whether it reads the raw table, on the host. Workflows fit such a step once, ahead of their folds or resamples.
+    reads_text: bool = False

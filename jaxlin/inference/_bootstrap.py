@@ -1,63 +1,171 @@
 """Refits of any model or pipeline to resamples of the rows."""
 
-import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs, _lanes, _rows, _status, pipeline
-from jaxlin._compile import compiled
-from jaxlin._convert import is_on_host
-from jaxlin._errors import ConvergenceWarning, InputError
-from jaxlin._status import Info
-from jaxlin._types import Data
+from jaxlin._core import arguments, arrays, status, transforms
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import Info
+from jaxlin._core.types import Array, Data, PyTree
+from jaxlin._numerics import design, loop
+from jaxlin._workflow import draws, memory
+from jaxlin._workflow.lanes import Mapper
+from jaxlin._workflow.problem import Problem, pose
+from jaxlin._workflow.steps import Model, combine
+from jaxlin.pipeline import Pipeline
+
+_BUDGET = 4  # Resamples share passes over X, which is worth this many times the usual memory.
 
 
 def bootstrap(
-    model: Any,
+    model: Model,
     X: Data,
     y: Data | None = None,
     *,
     key: jax.Array,
     n_resamples: int = 1000,
+    groups: Data | None = None,
     sample_weight: Data | None = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
+    progress: bool | None = None,
     **options: Any,
-) -> tuple[Any, Info]:
-    """Refit a model or a pipeline to resamples of the rows of X (n, d) and y (n, ...), as a `vmap` over weights.
+) -> tuple[dict[str, Any], Info]:
+    """Refit a model or a pipeline to resamples of the rows, as a `vmap` over weights.
 
-    Returns the params and the info, each with a leading axis of `n_resamples`. A resample whose fit fails,
-    as when it happens to be separable, has NaN params and brings a warning. `options` go to the model's fit.
-    `sample_weight` holds whole counts, and each resample has as many rows as they sum to.
-    Components of PCA or ICA that are close in size can swap places between resamples.
+    A resample whose fit fails, as when it happens to be separable, has NaN params and brings a warning. Components
+    come back in the order and with the signs that best match those of the fit to all rows.
+
+    Parameters
+    ----------
+    model : a model or a pipeline
+    X : shape (n, d)
+    y : shape (n, ...), for a supervised model
+    key : random key
+    n_resamples : int
+    groups : shape (n,), optional
+        Any labels, such as speakers. Whole groups are drawn, as many as there are.
+    sample_weight : shape (n,), optional
+        Whole counts, and each resample has as many rows as they sum to. With `groups`, any weights, which rows keep.
+    batch_size : int, optional
+        The most resamples to fit at once. By default it follows from the size of X.
+    progress : bool, optional
+        Whether long work shows a bar. By default it does on a terminal and in a notebook.
+    **options
+        Options of the model.
+
+    Returns
+    -------
+    params, info
+        Each array has a leading axis of `n_resamples`.
     """
-    chain, arrays = pipeline.bind(model, X, y, sample_weight, options)
-    if arrays[2] is not None and is_on_host(arrays[2]) and (np.asarray(arrays[2]) % 1 > 0).any():
-        raise InputError("sample_weight counts the rows to resample from, so it must hold whole numbers.")
-    sizes = {"count": _inputs.count(n_resamples, "n_resamples"), "batch_size": _inputs.count(batch_size, "batch_size")}
-    params, info = _bootstrap(chain, *arrays, _inputs.key(key), **sizes)
-    if not isinstance(info.ok, jax.core.Tracer) and not info.ok.all():
-        if not info.ok.any():
-            _status.report(info, {"X": X} if y is None else {"X": X, "y": y}, arrays[2])
-        warnings.warn(
-            f"Resamples that failed have NaN params. {_status.explain(info.status)}", ConvergenceWarning, stacklevel=2
+    problem, seed = pose(model, X, y, sample_weight, options), arguments.seed(key)
+    numbers = np.arange(arguments.count(n_resamples, "n_resamples"), dtype=np.int32)
+    most = None if batch_size is None else arguments.count(batch_size, "batch_size")
+    if groups is None and sample_weight is not None:
+        draw = _of_counts(seed, problem.weights)
+    else:
+        draw = _of_groups(seed, problem.weights, None if groups is None else problem.members(groups)[0])
+
+    def refit(problem: Problem) -> tuple[dict[str, PyTree], Info]:
+        mapper, reference = Mapper(), None
+        if any(hasattr(step.model, "align") for step in problem.steps.values()):
+            # As a lane, the fit to all rows has the shapes of the others, whatever its rank.
+            whole = mapper.map(lambda weights: _fit(problem, weights, None)[0], problem.weights[None], 1)
+            reference = jax.tree.map(lambda array: array[0], whole)
+        return mapper.map(
+            lambda weights: _fit(problem, weights, reference),
+            numbers,
+            (problem.lane_size + (len(problem.steps) - 1) * problem.table_size) // _BUDGET + 1,
+            most,
+            before=draw,
+            after=lambda _, found: (found[0], combine(found[1])),
+            progress=progress,
         )
-    return params if isinstance(model, pipeline.Pipeline) else params.popitem()[1], info
+
+    params, info = problem.solve(refit)
+    if not arrays.is_traced(info):
+        problem.report(info.status, not info.ok.any(), "Resamples that failed have NaN params.", {})
+    params, info = arrays.to_device((params, info))
+    if not isinstance(model, Pipeline):
+        return params[next(iter(params))], info
+    return memory.remember(problem.chain.steps, problem.coded | params, problem.X.columns), info
 
 
-@compiled
-def _bootstrap(
-    model: pipeline.Pipeline, X: jax.Array, y: Any, weights: Any, key: jax.Array, *, count: int, batch_size: int
-) -> tuple[Any, Info]:
-    def refit(key: jax.Array) -> tuple[Any, Info]:
-        if weights is None:
-            drawn = jnp.zeros(len(X), X.dtype).at[jax.random.randint(key, (len(X),), 0, len(X), jnp.int32)].add(1)
+def _fit(problem: Problem, weights: Array, reference: Mapping[str, PyTree] | None) -> tuple[dict[str, PyTree], list]:
+    """Each step's params and info. Components are aligned before later steps learn from them."""
+    X, params, infos = problem.X, {}, []
+    for name, step in problem.steps.items():
+        params[name], info = step.fit(X, problem.y, weights)
+        if reference is not None and hasattr(step.model, "align"):
+            params[name] = step.model.align(params[name], reference[name])
+        infos.append(info)
+        if len(infos) < len(problem.steps):
+            X = step.after_fit().feed(params[name], X)
+    return params, infos
+
+
+def _of_groups(seed: Array, weights: Array, groups: np.ndarray | None) -> Callable[[Array], Array]:
+    """A function from the numbers (B,) of resamples to their weights (B, n). Without groups, each row is one."""
+    members, size = slice(None), len(weights)
+    weights = weights if arrays.is_traced(weights) else arrays.to_host(weights)
+    if groups is not None:
+        # Groups without weight are deleted ones, so they are not drawn.
+        is_present = np.bincount(groups, None if arrays.is_traced(weights) else weights) > 0
+        members, size = np.maximum(is_present.cumsum() - 1, 0)[groups], int(is_present.sum())
+        if size < 2:
+            raise InputError("groups must hold at least two groups to draw from.")
+
+    def draw(numbers: Array) -> Array:
+        picks = (draws.bits(seed, numbers, size) % np.uint32(size)).astype(np.int32)
+        if arrays.is_traced(picks):
+            counts = jax.vmap(lambda each: jnp.bincount(each, length=size))(picks)
         else:
-            share, total, valid = _rows.shares(weights, X)
-            drawn = jax.random.multinomial(key, total, share, dtype=X.dtype)
-            drawn = _status.poison(drawn, valid & (weights == weights.round()).all())
-        return model.fit(X, y, sample_weight=drawn)
+            counts = np.stack([np.bincount(each, minlength=size) for each in picks])
+        return counts[:, members].astype(weights.dtype) * weights[None]
 
-    return _lanes.in_batches(refit, jax.random.split(key, count), batch_size)
+    return draw
+
+
+def _of_counts(seed: Array, counts: Array) -> Callable[[Array], Array]:
+    """The same for rows that each stand for several: multinomial draws."""
+    if not arrays.is_traced(counts):
+        counts = arrays.to_host(counts).astype(np.float64)
+        if (counts % 1 != 0).any():
+            raise InputError("sample_weight counts the rows to resample from, so it must hold whole numbers.")
+    if not transforms.is_eager():
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        return jax.vmap(lambda number: _multinomial(jax.random.fold_in(key, number), jnp.asarray(counts)))
+    words, total = np.asarray(seed).tolist(), int(counts.sum())
+
+    def draw(numbers: np.ndarray) -> np.ndarray:
+        generators = (np.random.default_rng([*words, number]) for number in numbers.tolist())
+        return np.array([each.multinomial(total, counts / total) for each in generators], np.float64)
+
+    return draw
+
+
+def _multinomial(key: jax.Array, counts: jax.Array) -> jax.Array:
+    """A multinomial draw (n,) with these expected counts, in a few passes rather than one step for each row.
+
+    Given their total, independent Poisson counts are multinomial. So are sums of such draws, which are added up, each
+    a little short of what remains, until the total is met.
+    """
+    share, _, valid = design.shares(counts)
+    valid &= (counts == counts.round()).all()
+    total = jnp.where(valid, counts.astype(jnp.int32).sum(dtype=jnp.int32), 0)
+
+    def add(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        key, drawn = state
+        key, own = jax.random.split(key)
+        remaining = total - drawn.sum(dtype=jnp.int32)
+        left = remaining.astype(share.dtype)
+        more = jax.random.poisson(own, share * jnp.maximum(left - 2 * jnp.sqrt(left), 0.8 * left), dtype=jnp.int32)
+        return key, jnp.where(more.sum(dtype=jnp.int32) <= remaining, drawn + more, drawn)
+
+    start = key, jnp.zeros(len(counts), jnp.int32)
+    drawn = loop.while_loop(lambda state: state[1].sum(dtype=jnp.int32) < total, add, start)[1]
+    return status.poison(drawn.astype(counts.dtype), valid)

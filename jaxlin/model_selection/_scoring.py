@@ -1,14 +1,22 @@
-"""Which prediction a metric needs, and which way is better."""
+"""Which prediction a metric needs, and its scores on sets of held-out rows."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from jaxlin import logistic, metrics, plsda, softmax
-from jaxlin._errors import InputError
-from jaxlin.pipeline import Pipeline
+from jaxlin import metrics
+from jaxlin._core import arrays
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.status import Outcome
+from jaxlin._core.types import Array
+from jaxlin._workflow.problem import Problem
+from jaxlin.model_selection._fitting import alike_in_size, as_table
 
 
 class Scorer(NamedTuple):
@@ -17,67 +25,133 @@ class Scorer(NamedTuple):
     Attributes
     ----------
     metric : function
-        ``metric(y, prediction, sample_weight=...)``, a scalar, in JAX.
+        ``metric(y, prediction, sample_weight=...)``, a scalar, in JAX. NaN means that it is undefined.
     higher_is_better : bool
     method : "predict", "predict_proba" or "transform"
         The model's function that gives the prediction.
     """
 
-    metric: Callable[..., Any] | None
+    metric: Callable[..., Array]
     higher_is_better: bool
     method: str
 
-    def score(self, model: Pipeline, params: Any, X: jax.Array, y: Any, weights: jax.Array) -> jax.Array:
-        """The score of fitted params on held-out rows. Without a metric, it is the last step's `loss`."""
-        if self.metric is None:
-            return model.apply("loss", params, X, *((y,) if model.last.supervised else ()), sample_weight=weights)
-        return self.metric(y, model.apply(self.method, params, X), sample_weight=weights)
+
+#: A name or a function from `jaxlin.metrics`, a `functools.partial` of one, or a `Scorer`.
+Metric = str | Callable[..., Array] | Scorer
 
 
-_FROM_LOGITS = functools.partial(metrics.log_loss, logits=True)
+class Measure(NamedTuple):
+    """Any metric, ready to score the last step's `method`."""
+
+    score: Callable[[Array, Array, Array], Array] | None  #: of (prediction, y, weights); None for the model's own loss
+    higher_is_better: bool
+    method: str
+    #: The public metric, whose errors name bad input.
+    function: Callable[..., Array] | None = None
+    #: Whether it is the root of a mean, so that the mean of the folds' scores would be another quantity.
+    is_root: bool = False
 
 
-def scorer_for(model: Pipeline, metric: Any) -> Scorer:
-    """The scorer for a metric. The default is log loss, or else accuracy or RMSE, or else the model's loss."""
-    last = model.last.model
-    if isinstance(metric, Scorer):
-        return metric
+def measures(problem: Problem, metric: Metric | Sequence[Metric] | Mapping[str, Metric] | None) -> dict[str, Measure]:
+    """Each metric by name. One that stands alone is called ""."""
+    if isinstance(metric, Mapping):
+        named = dict(metric)
+    elif isinstance(metric, list | tuple) and not isinstance(metric, Scorer):
+        named = {_name_of(each): each for each in metric}
+        if len(named) < len(metric):
+            raise InputError('Two metrics have the same name. Pass a dict, such as {"macro": ..., "weighted": ...}.')
+    else:
+        return {"": _measure(problem, metric)}
+    if not named:
+        raise InputError("metric must hold at least one metric.")
+    return {name: _measure(problem, each) for name, each in named.items()}
+
+
+def output_method(problem: Problem) -> str:
+    """The function whose out-of-fold results are kept as `predictions`."""
+    return next((name for name in ("predict_proba", "predict") if hasattr(problem.chain.last.model, name)), "transform")
+
+
+def score(
+    measure: Measure, outputs: Array, y: Array, weights: Array, parts: Sequence[np.ndarray]
+) -> tuple[Array, Array]:
+    """The scores (C, P) of outputs (C, T, ...) on P lists of places, and the weight (P,) of each list.
+
+    The weights have shape (T,), and y has shape (1, T, ...), or (C, T, ...) if each candidate has its own.
+    """
+    assert measure.score is not None
+    groups, scores, masses = list(alike_in_size(parts)), [], []
+    for group in groups:
+        places, real = as_table([parts[number] for number in group])
+        xp = arrays.namespace(weights)
+        counted = xp.where(real, weights[places], 0)
+        masses.append(counted.sum(1))
+        counted = xp.where(
+            masses[-1][:, None] == 0, real.astype(counted.dtype), counted
+        )  # This keeps gradients finite.
+        each_candidate = jax.vmap(measure.score, (0, 0 if len(y) > 1 else None, None))
+        truth = y[:, places].swapaxes(0, 1) if len(y) > 1 else y[0][places]
+        found = jax.vmap(each_candidate)(outputs[:, places].swapaxes(0, 1), truth, counted)
+        if found.ndim != 2:
+            raise InputError(f"A metric must give one number, but gives shape {found.shape[2:]}.")
+        scores.append(found if arrays.is_traced(found) else arrays.to_host(found))
+    order = np.argsort(np.concatenate(groups))
+    return arrays.namespace(*scores).concatenate(scores)[order].T, arrays.namespace(*masses).concatenate(masses)[order]
+
+
+def _measure(problem: Problem, metric: Metric | None) -> Measure:
+    last = problem.chain.last
+    metric = metric or last.traits.metric
     if metric is None:
-        if not hasattr(last, "predict"):
-            return Scorer(None, False, "loss")
-        metric = (
-            metrics.log_loss if hasattr(last, "predict_proba") else metrics.accuracy if last is plsda else metrics.rmse
+        if not hasattr(last.model, "loss"):
+            raise InputError(f"{last.name} has no predict and no loss to score. Chain a model after it.")
+        return Measure(None, False, "loss")
+    if isinstance(metric, Scorer):
+        own = jax.jit(metric.metric)
+        return Measure(lambda found, y, weights: own(y, found, sample_weight=weights), *metric[1:])
+    name = _name_of(metric)
+    entry = metrics.METRICS.get(name)
+    if entry is None or not (isinstance(metric, str) or getattr(metric, "func", metric) is entry.function):
+        raise InputError(
+            f"metric must be one of {', '.join(metrics.METRICS)} from jaxlin.metrics, but is {metric!r}. Wrap your own "
+            "to say which way is better: model_selection.Scorer(metric, higher_is_better=True, method='predict')."
         )
-    plain, has_logits = getattr(metric, "func", metric), last is logistic or last is softmax
-    if metric is metrics.log_loss and has_logits:
-        return Scorer(_FROM_LOGITS, False, "transform")
-    if plain in (metrics.log_loss, metrics.brier_score):
-        return Scorer(metric, False, "predict_proba")
-    if plain in (metrics.roc_auc, metrics.average_precision):
-        method = "transform" if has_logits else "class_scores" if last is plsda else output_method(model)
-        return Scorer(_by_contrast(metric), True, method)
-    if plain in (metrics.rmse, metrics.r2, *metrics._labels.FORMULAS):
-        return Scorer(metric, plain is not metrics.rmse, "predict")
-    raise InputError(
-        "metric must be a score from jaxlin.metrics. Wrap your own to say which way is better: "
-        "model_selection.Scorer(metric, higher_is_better=True, method='predict')."
-    )
-
-
-@functools.lru_cache(16)
-def _by_contrast(metric: Callable[..., Any]) -> Callable[..., Any]:
-    """A ranking metric that also takes a score for each of two classes."""
-
-    def contrasted(y: jax.Array, scores: jax.Array, sample_weight: jax.Array) -> jax.Array:
-        if scores.shape[1:] not in ((), (1,), (2,)):
-            raise InputError(f"This metric ranks two classes, but the model has {scores.shape[1]}.")
-        return metric(
-            y, scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores, sample_weight=sample_weight
+    if problem.y is None:
+        raise InputError(f"The metric {name} needs y.")
+    options, takes = dict(getattr(metric, "keywords", {})), inspect.signature(entry.function).parameters
+    if "sample_weight" in options:
+        raise InputError(
+            "Pass sample_weight to the cross-validation, which gives each fold its own, not to the metric."
         )
+    n_classes, method = problem.n_classes or 2, "predict_proba" if entry.needs == "probabilities" else "predict"
+    if "logits" in takes and options.setdefault("logits", last.traits.logits):
+        if not last.traits.logits:
+            raise InputError(f"{last.name} gives no logits. Leave logits=True out of the metric.")
+        method = "transform"
+    if entry.needs == "scores":
+        by_probability = n_classes > 2 and hasattr(last.model, "predict_proba")
+        method = "predict_proba" if by_probability else last.traits.ranks_by or output_method(problem)
+    if "n_classes" in takes and problem.n_classes:
+        options.setdefault("n_classes", n_classes)
+    if "average" in takes:
+        options.setdefault("average", takes["average"].default)
+    scored = functools.partial(_score, name=name, options=tuple(sorted(options.items())), n_classes=n_classes)
+    return Measure(scored, entry.higher_is_better, method, functools.partial(entry.function, **options), name == "rmse")
 
-    return contrasted
+
+@program(dict.fromkeys(["prediction", "y", "weights"], "n"), float64=True)
+def _score(
+    prediction: jax.Array, y: jax.Array, weights: jax.Array, *, name: str, options: tuple, n_classes: int
+) -> Outcome[jax.Array]:
+    """One of our metrics, with NaN where its value would be only a convention."""
+    metric = metrics.METRICS[name]
+    if metric.needs == "scores" and prediction.shape[1:] == (2,):
+        prediction = prediction[:, 1] - prediction[:, 0]
+    value = metric.function(y, prediction, sample_weight=weights, **dict(options))
+    defined = metric.is_defined(y, prediction, weights, n_classes=n_classes, average=dict(options).get("average"))
+    return Outcome(value * jnp.where(defined, jnp.ones((), value.dtype), np.nan))
 
 
-def output_method(model: Pipeline) -> str:
-    """The function whose out-of-fold results are kept."""
-    return next((m for m in ("predict_proba", "predict") if hasattr(model.last.model, m)), "transform")
+def _name_of(metric: Metric) -> str:
+    function = metric.metric if isinstance(metric, Scorer) else metric
+    return function if isinstance(function, str) else getattr(getattr(function, "func", function), "__name__", "metric")

@@ -1,0 +1,1 @@
+"""What pipelines, cross-validation and the bootstrap share."""

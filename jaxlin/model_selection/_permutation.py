@@ -1,0 +1,146 @@
+"""A permutation test of a cross-validated score, with permutations as lanes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin._core import arguments, arrays, errors, status, transforms
+from jaxlin._core.errors import ConvergenceWarning, InputError
+from jaxlin._core.folds import Split
+from jaxlin._core.progress import track
+from jaxlin._core.types import Array, Data
+from jaxlin._workflow import draws
+from jaxlin._workflow.problem import Problem, pose
+from jaxlin._workflow.steps import Model
+from jaxlin.model_selection import _folds, _grid, _scoring
+from jaxlin.model_selection._fitting import hold_out
+from jaxlin.model_selection._scoring import Metric
+from jaxlin.model_selection._study import Study, numbered
+
+_MOST_TARGETS = 1 << 22  # The elements of the permuted targets that an eager call holds at once.
+_TIE = 1e-6  # Scores closer than this, relatively, differ only by rounding.
+
+
+class Permutations(NamedTuple):
+    """What `permutation_test` returns."""
+
+    score: jax.Array  #: () the cross-validated `mean` with the true targets
+    permuted_scores: jax.Array  #: (n_permutations,) NaN where a fit failed
+    p_value: jax.Array  #: () the share of all the scores, the true one included, that are at least as good as it
+
+
+def permutation_test(
+    model: Model,
+    X: Data,
+    y: Data,
+    *,
+    folds: Data,
+    key: jax.Array,
+    n_permutations: int = 999,
+    metric: Metric | None = None,
+    pooled: bool = False,
+    groups: Data | None = None,
+    sample_weight: Data | None = None,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Permutations:
+    """How often chance scores as well: cross-validate again with the targets y (n, ...) shuffled against X (n, d).
+
+    If y varies within every fold, it is shuffled within the folds, so that stratified folds stay stratified. Weights
+    and offsets stay with the rows of X, and rows of weight 0 take no part. A permutation whose fit fails counts against
+    the model, with a warning. The options must be fixed beforehand, and not tuned on these targets.
+
+    Parameters
+    ----------
+    key : random key
+    n_permutations : int
+        The least p-value is 1 / (n_permutations + 1).
+    groups : shape (n,), optional
+        Any labels, such as speakers. If each group has one target, whole groups exchange theirs. Otherwise targets are
+        shuffled within each group. A number of `folds` keeps each group's rows together.
+    model, X, y, folds, metric, pooled, sample_weight, batch_size, progress, **options
+        As in `cross_validate`, with one metric.
+
+    Examples
+    --------
+    >>> import jax, numpy as np
+    >>> from jaxlin import logistic, model_selection
+    >>> X, y = np.arange(40.0)[:, None], np.arange(40) > 19
+    >>> key = jax.random.key(0)
+    >>> found = model_selection.permutation_test(logistic, X, y, folds=4, key=key, n_permutations=19, l2=1.0)
+    >>> print(found.p_value)
+    0.05
+    """
+    problem = pose(model, X, y, sample_weight, options)
+    supervised = next((name for name, step in problem.steps.items() if step.traits.target), None)
+    if supervised is None or y is None:
+        raise InputError("A permutation test needs y, and a model that learns from it.")
+    measure, *others = _scoring.measures(problem, metric).values()
+    if others:
+        raise InputError("A permutation test takes one metric.")
+    seed, count = arguments.seed(key), arguments.count(n_permutations, "n_permutations") + 1
+    repeats, pooled = _folds.splits_for(problem, folds, groups), arguments.flag(pooled, "pooled")
+    shuffled, splits = _shuffler(problem, repeats, groups, seed), [split for repeat in repeats for split in repeat]
+
+    # Number 0 is the true targets, so they go through the same arithmetic as the others.
+    chunks = -(-count * problem.y.size // _MOST_TARGETS) if transforms.is_eager() else 1
+    size, means, codes = -(-count // chunks), [], []
+    for start in track(range(0, count, size), progress, unit="batch"):
+        axes = [_grid.Axis("y", supervised, _grid.TARGETS, shuffled(np.arange(start, start + size, dtype=np.int32)))]
+        held = hold_out(problem, axes, splits, [measure.method], batch_size, progress if chunks == 1 else False)
+        study = Study(problem, axes, held)
+        (found,) = study.assess(measure, [numbered(repeats)], pooled)
+        if start == 0 and not arrays.is_traced(found.mean) and np.isnan(found.mean[0]):
+            study.report(measure, jax.tree.map(lambda array: array[0], found), "", fatal=True)
+        means.append(found.mean)
+        codes.append(found.info.status.max(1))
+    xp = arrays.namespace(*means)
+    scores = xp.concatenate(means)[:count]
+    if xp is np and (code := np.concatenate(codes)[1:count]).any():
+        errors.warn(f"Permutations that failed count against the model. {status.explain(code)}", ConvergenceWarning)
+    gain = scores - scores[0] if measure.higher_is_better else scores[0] - scores
+    p_value = (~(gain < -_TIE * abs(scores[0]))).astype(scores.dtype).mean()
+    return arrays.to_device(Permutations(scores[0], scores[1:], status.poison(p_value, ~xp.isnan(scores[0]))))
+
+
+def _shuffler(
+    problem: Problem, repeats: list[list[Split]], groups: Data | None, seed: Array
+) -> Callable[[np.ndarray], Array]:
+    """A function from the numbers (P,) of permutations to their targets (P, n, ...)."""
+    y, weights = (a if arrays.is_traced(a) else arrays.to_host(a) for a in (problem.y, problem.weights))
+    n, counted = len(y), weights != 0
+    fold = np.full(n, -1, np.int32)
+    for number, split in enumerate(repeats[0]):
+        fold[split.test] = number
+    strata = fold + 1
+    if len(repeats) > 1 or min(len(split.test) for split in repeats[0]) < 2:
+        strata = np.zeros_like(strata)
+    else:
+        varies = [(y[split.test] != y[split.test[:1]]).any() for split in repeats[0]]
+        strata = arrays.namespace(y).where(arrays.namespace(y).stack(varies).all(), strata, 0)
+    # Targets move between units, which are rows or whole groups. `source` is a row of each; `unit` is each row's.
+    source = unit = np.arange(n)
+    if groups is not None:
+        if arrays.is_traced((y, weights)):
+            raise InputError("With groups, y and sample_weight decide what is exchanged, so they cannot be traced.")
+        members = problem.members(groups)[0]
+        order = np.lexsort((~counted, members))
+        first = order[np.searchsorted(members[order], np.arange(members.max() + 1))]
+        if (y == y[first][members])[counted].all():
+            is_nested = (fold == fold[first][members])[counted].all()
+            source, unit, strata = first, members, strata * is_nested
+        else:
+            strata = members
+    strata = arrays.namespace(strata, counted).where(counted, strata, -1)[source]
+
+    def shuffled(numbers: np.ndarray) -> Array:
+        noise = draws.bits(seed, numbers, len(source))
+        xp = arrays.namespace(noise, strata, y)
+        noise = xp.where(numbers[:, None] == 0, np.arange(len(source), dtype=np.uint32)[None], noise)
+        drawn = xp.lexsort((noise, xp.broadcast_to(strata, noise.shape)), axis=-1)
+        return xp.asarray(y)[source][drawn[:, xp.argsort(xp.argsort(strata, stable=True))][:, unit]]
+
+    return shuffled
