@@ -17,29 +17,62 @@ whitening : (k, d), dewhitening : (d, k)
     The map into the whitened space in which the sources rotate, and back.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _axes, _inputs, _linalg, _loop, _moments, _reducer, _rotation, _rows, _status
-from jaxlin._compile import compiled, compiled_rowwise
-from jaxlin._convert import to_numeric
-from jaxlin._errors import InputError
-from jaxlin._haste import compiled_fit
-from jaxlin._rotation import CONTRASTS, Task, White
-from jaxlin._status import Info, Status
-from jaxlin._types import Data, Optimizer, OptState, Params
+from jaxlin._core import arguments, arrays, names, status, tables
+from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
+from jaxlin._core.programs import precise
+from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.traits import Traits
+from jaxlin._core.types import Array, Data, Optimizer, OptState, Params, PyTree
+from jaxlin._numerics import design, linalg, loop, moments, optimizers
+from jaxlin._solvers import eigen, reduction, sensitivity
+from jaxlin._solvers import ica as solver
+from jaxlin._solvers.ica import Contrast, Method, Task, White
 
-_SHAPES = {
-    "mean": "d",
-    "unmixing": "kd",
-    "mixing": "dk",
-    "non_gaussianity": "k",
-    "whitening": "kd",
-    "dewhitening": "dk",
-}
+TRAITS = Traits(numbers=("tol",), sizes=("n_components",))
+AXES = {"mean": "d", "unmixing": "kd", "mixing": "dk", "non_gaussianity": "k", "whitening": "kd", "dewhitening": "dk"}
+
+
+def _logcosh(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    slope = jnp.tanh(s)
+    return jnp.abs(s) - jnp.log(1 + jnp.abs(slope)) - 0.3745672074914380, slope, 1 - slope**2
+
+
+def _exp(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    bell = jnp.exp(-(s**2) / 2)
+    return 0.5**0.5 - bell, s * bell, (1 - s**2) * bell
+
+
+def _cube(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return (s**4 - 3) / 4, s**3, 3 * s**2
+
+
+#: Each gives G(s) - E G(ν), G'(s) and G''(s).
+_CONTRASTS: dict[str, Contrast] = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}
+
+
+class Stability(NamedTuple):
+    """How reliably each source is found again.
+
+    Attributes
+    ----------
+    score : shape (k,)
+        ICASSO's index: the mean absolute correlation among a source's estimates, less that between them and the
+        estimates of the other sources. Near 1 it is stable.
+    similarity : shape (n_runs, k)
+        The absolute correlation of each source with its match in each run, or NaN where a run failed.
+    """
+
+    score: jax.Array
+    similarity: jax.Array
 
 
 def init(
@@ -51,11 +84,11 @@ def init(
     sample_weight: Data | None = None,
 ) -> Params:
     """A random rotation of the whitened X (n, d), as params with k sources. The options are those of `fit`."""
-    data = _inputs.matrix(X)
-    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data.shape)
-    outcome = _init(data, weights, _reducer.key_or_default(key), k=k, contrast=_method(contrast)["contrast"])
-    params, rank = _status.checked(outcome, None, {"X": X}, weights)
-    return _reducer.trim(params, rank, _SHAPES)
+    table = arguments.matrix(X)
+    weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
+    seed, G = reduction.seed_or_none(key), _contrast(contrast)
+    params, rank = _init(table, weights, table.resolution, seed, k=k, contrast=G)
+    return names.with_columns(reduction.trim(params, rank, AXES), table.columns)
 
 
 def loss(
@@ -69,10 +102,11 @@ def loss(
     """Minus the total non-Gaussianity of the sources of X (n, d), a scalar.
 
     `unmixing` is first projected onto the rotations of the whitened space, so its gradient vanishes at a fit.
+    That space is held fixed: the other params have no gradient.
     """
-    params = _inputs.params(params, "ica", _SHAPES)
-    data, weights = _reducer.rows(params, X, sample_weight)
-    return _status.checked(_loss(params, data, weights, **_method(contrast, algorithm)), params, {"X": X}, weights)
+    found, table = arguments.fitted(params, X, "ica", AXES)
+    weights = arguments.weights(sample_weight, table)
+    return _loss(found, table, weights, contrast=_contrast(contrast), deflate=_deflates(algorithm))
 
 
 def grad_step(
@@ -90,10 +124,10 @@ def grad_step(
     Returns the new params, the new state, and the loss before the step. The sources stay white under the
     whitening that `init` found, and keep their order and signs.
     """
-    params = _inputs.params(params, "ica", _SHAPES)
-    data, weights = _reducer.rows(params, X, sample_weight)
-    static = _method(contrast, algorithm) | {"optimizer": _loop.require_optimizer(optimizer)}
-    return _status.checked(_grad_step(params, opt_state, data, weights, **static), params, {"X": X}, weights)
+    found, table = arguments.fitted(params, X, "ica", AXES)
+    found, weights = names.with_columns(found, names.columns_of(params)), arguments.weights(sample_weight, table)
+    G, deflate, optimizer = _contrast(contrast), _deflates(algorithm), arguments.optimizer(optimizer)
+    return _grad_step(found, opt_state, table, weights, optimizer=optimizer, contrast=G, deflate=deflate)
 
 
 def fit(
@@ -145,26 +179,36 @@ def fit(
     >>> print(ica.amari_distance(params["unmixing"], mixing) < 0.05)
     True
     """
-    data = _inputs.matrix(X)
-    weights, k = _inputs.weights(sample_weight, data), _reducer.component_count(n_components, data.shape)
-    tol = _inputs.number((3e-4 if data.dtype == jnp.float32 else 1e-5) if tol is None else tol, "tol", data.dtype)
-    lenient = _inputs.flag(allow_unconverged, "allow_unconverged")
-    static = _method(contrast, algorithm) | {"k": k, "allow_unconverged": lenient}
-    params, info, rank = _fit(data, weights, _reducer.key_or_default(key), tol, _inputs.limit(max_iter), **static)
-    _status.report(info, {"X": X}, weights, lenient)
-    return _reducer.trim(params, rank, _SHAPES), info
+    table = _dense(X)
+    weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
+    if tol is None:
+        tol = 1e-5 if table.values.dtype == np.float64 and jax.config.jax_enable_x64 else 3e-4
+    params, info, rank = _FITS[k == table.shape[1]](
+        table,
+        weights,
+        table.resolution,
+        reduction.seed_or_none(key),
+        arguments.number(tol, "tol", arguments.NOT_NEGATIVE),
+        arguments.limit(max_iter),
+        k=k,
+        whole=k == table.shape[1],
+        contrast=_contrast(contrast),
+        deflate=_deflates(algorithm),
+        stride=solver.sample_stride(table.shape[0], k),
+        allow_unconverged=arguments.flag(allow_unconverged, "allow_unconverged"),
+    )
+    return names.with_columns(reduction.trim(params, rank, AXES), table.columns), info
 
 
 def transform(params: Params, X: Data) -> jax.Array:
     """The sources, shape (n, k), of X (n, d)."""
-    params = _inputs.params(params, "ica", _SHAPES)
-    return _status.checked(_transform(params, _inputs.matrix(X, width=len(params["mean"]))), params, {"X": X})
+    return _transform(*arguments.fitted(params, X, "ica", AXES))
 
 
 def inverse_transform(params: Params, S: Data) -> jax.Array:
     """The data, shape (n, d), that the sources S (n, k) mix into."""
-    params = _inputs.params(params, "ica", _SHAPES)
-    return _status.checked(_inverse(params, _inputs.matrix(S, "S", width=len(params["unmixing"]))), params, {"S": S})
+    found = arguments.params(params, "ica", AXES)
+    return _inverse_transform(found, arguments.rows(S, len(found["unmixing"]), name="S"))
 
 
 def remove_sources(params: Params, X: Data, sources: Data) -> jax.Array:
@@ -172,16 +216,74 @@ def remove_sources(params: Params, X: Data, sources: Data) -> jax.Array:
 
     `sources` is a list of their indices, or a boolean mask (k,), which may be traced.
     """
-    params = _inputs.params(params, "ica", _SHAPES)
-    k = len(params["unmixing"])
-    sources = to_numeric(sources, "sources")
-    if sources.dtype.kind != "b":
-        if isinstance(sources, jax.core.Tracer):
-            raise InputError(f"sources must be concrete indices, or a boolean mask of shape ({k},).")
-        indices = [_inputs.count(i, "each of sources", low=0, high=k - 1) for i in np.ravel(sources).tolist()]
+    found, table = arguments.fitted(params, X, "ica", AXES)
+    k, sources = len(found["unmixing"]), tables.to_numeric(sources, "sources")
+    if sources.dtype.kind != "b" and not isinstance(sources, jax.core.Tracer):
+        indices = [arguments.count(i, "each of sources", low=0, high=k - 1) for i in np.ravel(sources).tolist()]
         sources = np.isin(np.arange(k), indices)
-    data = _inputs.matrix(X, width=len(params["mean"]))
-    return _status.checked(_remove(params, data, _inputs.vector(sources, "sources", k, data.dtype)), params, {"X": X})
+    if sources.dtype.kind != "b" or sources.shape != (k,):
+        raise InputError(f"sources must be concrete indices, or a boolean mask of shape ({k},).")
+    return _remove_sources(found, table, sources)
+
+
+def align(params: Params, reference: Params) -> Params:
+    """`params`, with their sources in the order and with the signs of the most correlated ones in `reference`.
+
+    Use it before comparing fits, such as those of restarts or resamples.
+    """
+    return names.with_columns(_align(*reduction.comparable(params, reference, "ica", AXES)), names.columns_of(params))
+
+
+def stability(
+    params: Params,
+    X: Data,
+    *,
+    key: jax.Array,
+    n_runs: int = 20,
+    resample: bool = False,
+    contrast: str = "logcosh",
+    algorithm: str = "parallel",
+    sample_weight: Data | None = None,
+    tol: Data | None = None,
+    max_iter: int = 5000,
+) -> Stability:
+    """Fit X (n, d) again from random starts, and score how well each source of `params` comes back, as ICASSO does.
+
+    Parameters
+    ----------
+    params : dict
+        From `fit` on X, with the same options as here.
+    X : shape (n, d)
+    key : random key
+    n_runs : int
+        The number of fits, which run as lanes.
+    resample : bool
+        Also weight the rows afresh in each run, by the Bayesian bootstrap. Restarts alone show which sources depend
+        on the start. Resamples also show which are an accident of the sample, as Gaussian ones are.
+
+    Returns
+    -------
+    Stability
+        With the fields `score` (k,) and `similarity` (n_runs, k).
+
+    Examples
+    --------
+    >>> import jax, numpy as np
+    >>> from jaxlin import ica
+    >>> X = np.random.default_rng(0).laplace(size=(5000, 2)) @ [[1.0, 1.0], [2.0, -1.0]]
+    >>> print(ica.stability(ica.fit(X)[0], X, key=jax.random.key(0)).score > 0.9)
+    [ True  True]
+    """
+    found, table = arguments.fitted(params, X, "ica", AXES)
+    weights, n_runs = arguments.weights(sample_weight, table), arguments.count(n_runs, "n_runs", low=2)
+    seeds, weights = _draw(table, weights, arguments.seed(key), n_runs=n_runs, resample=arguments.flag(resample, "resample"))
+
+    def run(seed: jax.Array, weights: Array) -> tuple[jax.Array, jax.Array]:
+        options = {"contrast": contrast, "algorithm": algorithm, "tol": tol, "max_iter": max_iter}
+        again, info = fit(table.values, n_components=len(found["unmixing"]), key=seed, sample_weight=weights, **options)
+        return again["unmixing"], info.status
+
+    return _stability(found, *jax.vmap(run, (0, 0 if resample else None))(seeds, weights))
 
 
 def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
@@ -189,174 +291,263 @@ def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
 
     It is a scalar from 0, for a perfect separation, to 1.
     """
-    W, A = _inputs.matrix(unmixing, "unmixing"), _inputs.matrix(mixing, "mixing")
+    W, A = arguments.matrix(unmixing, "unmixing"), arguments.matrix(mixing, "mixing")
     if W.shape != A.shape[::-1]:
         raise InputError(f"unmixing has shape {W.shape}, so mixing must have {W.shape[::-1]}, not {A.shape}.")
-    return _status.checked(_amari(W, A), None, {"unmixing": unmixing, "mixing": mixing})
+    return _amari_distance(W, A)
 
 
-def _method(contrast: str, algorithm: str = "parallel") -> dict[str, Any]:
-    deflate = _inputs.choice(algorithm, "algorithm", ("parallel", "deflation")) == "deflation"
-    return {"contrast": _inputs.choice(contrast, "contrast", CONTRASTS), "deflate": deflate}
+def _dense(X: Data) -> tables.Table:
+    return arguments.matrix(X)
 
 
-@compiled_fit
+def _contrast(name: str) -> Contrast:
+    return _CONTRASTS[arguments.choice(name, "contrast", _CONTRASTS)]
+
+
+def _deflates(algorithm: str) -> bool:
+    return arguments.choice(algorithm, "algorithm", ("parallel", "deflation")) == "deflation"
+
+
+class _Whitened(NamedTuple):
+    """The data, and the space in which its sources rotate."""
+
+    rows: design.Dense  #: centred
+    space: Params  #: "mean", "whitening" and "dewhitening"
+    real: jax.Array  #: (k,) which sources lie within the rank
+    spread: moments.Moments
+    status: Array
+
+
+def _whiten(X: jax.Array, weights: jax.Array, resolution: jax.Array, k: int, whole: bool, fallback: bool) -> _Whitened:
+    share, _, valid = design.shares(weights)
+    rows = design.dense(X, share)
+    spread = moments.measure(rows, eigen.needs_covariance(rows, k), fallback)
+    code = reduction.screen(valid, spread)
+    # When no direction is dropped, any units give the same space, and each column's own are the safest.
+    unit, noise = spread.unit if whole else spread.common_unit, eigen.rank_noise(spread, resolution)
+    (V, deviations), accurate, _ = eigen.principal(rows, spread, unit, noise, k, code == Status.OK, fallback)
+    V, real = V * linalg.signs(V), deviations > 0
+    K, A = V / jnp.where(real, deviations, 1)[:, None], V * deviations[:, None]
+    K, A = sensitivity.of_whitening(K, A, rows.replace(centre=spread.mean, scale=unit))
+    space = {"mean": spread.mean, "whitening": K / unit[None], "dewhitening": A.T * unit[:, None]}
+    code = status.first_failure(code, (~accurate.all(), Status.NEEDS_X64))
+    return _Whitened(rows.replace(centre=spread.mean), space, real, spread, code)
+
+
 def _fit(
     X: jax.Array,
-    weights: jax.Array | None,
-    key: jax.Array | None,
+    weights: jax.Array,
+    resolution: jax.Array,
+    seed: jax.Array | None,
     tol: jax.Array,
     max_iter: jax.Array,
     *,
     k: int,
-    contrast: str,
+    whole: bool,
+    contrast: Contrast,
     deflate: bool,
+    stride: int,
     allow_unconverged: bool,
-) -> tuple[Params, Info, jax.Array]:
-    share, space, scale, status = _whiten(X, weights, k)
-    status = _status.first_failure(status, (~(tol >= 0), Status.BAD_OPTION))
-    max_iter = jnp.where(status == Status.OK, max_iter, 0)
-    real = _real(space)
-    white = White(share, X, space["mean"], space["whitening"])
+    fallback: bool,
+) -> Outcome[tuple[Params, Info, jax.Array]]:
+    rows, space, real, spread, code = _whiten(X, weights, resolution, k, whole, fallback)
+    code = status.first_failure(code, (~(tol >= 0), Status.BAD_OPTION))
+    max_iter, method = jnp.where(code == Status.OK, max_iter, 0), Method(contrast, stride, fallback)
+    white = White(rows, space["whitening"])
     if deflate or 2 * k <= X.shape[1] or X.size < 1 << 21:  # Otherwise a whitened copy would rival X in size.
-        scores = _rows.project(_rows.usable(share, X), space["mean"], space["whitening"])
-        white = White(share, _rows.usable(share, scores))
-    pairs = real[:, None] & real[None] & ~jnp.eye(k, dtype=bool)
-    start = _random_rotation(key, real, X.dtype)
+        centred = design.usable(rows.share, X) - rows.centre[None]
+        white = White(design.dense(design.usable(rows.share, centred @ space["whitening"].T), rows.share))
+    pairs, place = real[:, None] & real[None] & ~jnp.eye(k, dtype=bool), jnp.arange(k, dtype=jnp.int32)
+    start = _within_rank(reduction.normal(seed, (k, k), X.dtype), real)
+
+    def extract(W: jax.Array, i: jax.Array) -> tuple[jax.Array, tuple]:
+        """Turn source i against the later ones."""
+        later = (place == i)[:, None] & (place > i)[None]
+        task = Task((place == i)[None].astype(X.dtype), pairs & (later | later.T))
+        found = solver.optimise(method, white, W, task, tol, max_iter)
+        return found.W, (found.excess[i], found.passes, found.status)
 
     if deflate:
-        place = jnp.arange(k)
-
-        def extract(W: jax.Array, i: jax.Array) -> tuple[jax.Array, tuple]:
-            later = (place == i)[:, None] & (place > i)[None]
-            task = Task((place == i)[None].astype(X.dtype), pairs & (later | later.T))
-            W, excess, n_iter, converged = _rotation.optimise(contrast, white, W, task, tol, max_iter)
-            return W, (excess[i], n_iter, converged)
-
-        W, (excess, n_iter, converged) = jax.lax.scan(extract, start, place)
-        excess = jnp.where(real, jnp.abs(excess), 0)
+        W, (excess, passes, ended) = loop.scan(extract, solver.polar(start), place)
     else:
-        W, excess, n_iter, converged = _rotation.optimise(contrast, white, start, Task(None, pairs), tol, max_iter)
-        excess = jnp.where(real, jnp.abs(excess), 0)
-        order = jax.lax.top_k(jnp.where(real, excess, -1), k)[1]
+        W, excess, passes, ended = solver.optimise(method, white, start, Task(None, pairs), tol, max_iter)
+        order = jax.lax.top_k(jnp.where(real, jnp.abs(excess), -1), k)[1]
         W, excess = W[order], excess[order]
 
-    W *= _linalg.signs((space["dewhitening"] @ W.T).T / scale[None])
-    status = _status.first_failure(status, (~converged.all(), Status.NO_CONVERGENCE))
-    return *_status.finish(
-        _describe(space, W, excess), status, n_iter.max(), -excess.sum(), allow_unconverged
-    ), real.sum()
+    W *= linalg.signs(W @ space["dewhitening"].T / spread.scale[None])
+    params = _describe(space, W, jnp.where(real, jnp.abs(excess), 0), real)
+    code, value = status.first_failure(code, ended.max()), -params["non_gaussianity"].sum()
+    rounding = reduction.rounding(space["whitening"], spread.size).max()
+    outcome = status.conclude(params, code, passes.max(), value, rounding, allow_unconverged)
+    return outcome._replace(value=(*outcome.value, real.sum(dtype=jnp.int32)))  # type: ignore[return-value]
 
 
-def _whiten(X: jax.Array, weights: jax.Array | None, k: int) -> tuple[jax.Array, Params, jax.Array, jax.Array]:
-    """The shares, the whitened space, the columns' scales, and the status of the data."""
-    share, _, valid = _rows.shares(weights, X)
-    moments = _moments.moments(share, X, full=_axes.needs_covariance(X, k))
-    run = _reducer.screen(valid, moments.frame) == Status.OK
-    # When no direction is dropped, any units give the same space, and each column's own are the safest.
-    unit = moments.frame.unit if k == X.shape[1] else moments.frame.common_unit
-    (vectors, deviations), _, final = _axes.principal(_axes.Centred(share, X, moments, unit), k, run)
-    real = deviations > 0
-    axes = _axes.Axes(jnp.where(real[:, None], vectors * _linalg.signs(vectors), 0), deviations)
-    vectors, deviations = _axes.attach(True, axes, share, X, moments.mean, unit)
-    inverse = 2 * vectors.T - vectors.T @ (vectors @ vectors.T)  # Right to first order, for the derivative.
-    space = {
-        "mean": moments.mean,
-        "whitening": vectors / jnp.where(real, deviations, 1)[:, None] / unit[None],
-        "dewhitening": inverse * deviations[None] * unit[:, None],
-    }
-    return share, space, moments.scale, _reducer.screen(valid, moments.frame, final=final)
-
-
-def _real(params: Params) -> jax.Array:
-    """Which sources lie within the rank, shape (k,)."""
-    return (params["whitening"] != 0).any(1)
+#: By `whole`. A search among as many sources as columns would grow with padded columns, so it takes none.
+_FITS = {
+    True: program({"X": "n", "weights": "n"}, cost=lambda **_: 4)(_fit),
+    False: program(AXES | {"X": "nd", "weights": "n"}, cost=lambda **_: 4)(_fit),
+}
 
 
 def _within_rank(matrix: jax.Array, real: jax.Array) -> jax.Array:
     return jnp.where(real[:, None] & real[None], matrix, jnp.eye(len(real), dtype=matrix.dtype))
 
 
-def _random_rotation(key: jax.Array | None, real: jax.Array, dtype: Any) -> jax.Array:
-    return _linalg.polar(_within_rank(_linalg.normal(key, (len(real), len(real)), dtype), real))
-
-
-def _describe(space: Params, W: jax.Array, non_gaussianity: jax.Array) -> Params:
-    W = jnp.where(_real(space)[:, None], W, 0)
+def _describe(space: Params, W: jax.Array, non_gaussianity: jax.Array, real: jax.Array) -> Params:
+    W = jnp.where(real[:, None], W, 0)
     found = {"unmixing": W @ space["whitening"], "mixing": space["dewhitening"] @ W.T}
     return space | found | {"non_gaussianity": non_gaussianity}
 
 
-def _rotation_of(params: Params, deflate: bool) -> jax.Array:
-    """The rotation nearest to `unmixing`. By deflation, each source takes the earlier ones as fixed."""
-    W = _within_rank(params["unmixing"] @ jax.lax.stop_gradient(params["dewhitening"]), _real(params))
+def _rotation_of(unmixing: jax.Array, held: Params, deflate: bool) -> jax.Array:
+    """The rotation nearest to `unmixing` in the space of `held`. By deflation, its earlier sources are fixed too."""
+    real = (held["whitening"] != 0).any(1)
+    W = _within_rank(unmixing @ held["dewhitening"], real)
     if not deflate:
-        return _linalg.polar(W)
-    earlier = jnp.linalg.qr(jax.lax.stop_gradient(W).T)[0]
+        return solver.polar(W)
+    earlier = jnp.linalg.qr(_within_rank(held["unmixing"] @ held["dewhitening"], real).T)[0]
     W -= jnp.tril(W @ earlier, -1) @ earlier.T
     return W / jnp.linalg.norm(W, axis=1, keepdims=True)
 
 
-def _non_gaussianity(space: Params, W: jax.Array, share: jax.Array, X: jax.Array, contrast: str) -> jax.Array:
-    white = White(share, X, *jax.lax.stop_gradient((space["mean"], space["whitening"])))
-    excess = CONTRASTS[contrast](white.sources(W, share, X, _rows.usable))[0] @ share
-    return jnp.where(_real(space), jnp.abs(excess), 0)
+def _rotated(space: Params, W: jax.Array, share: jax.Array, X: jax.Array, contrast: Contrast) -> Params:
+    """The params of the rotation W, with the non-Gaussianity that its sources have in X."""
+    real = (space["whitening"] != 0).any(1)
+    sources = W @ (space["whitening"] @ (design.usable(share, X) - space["mean"][None]).T)
+    excess = design.usable(share, contrast(sources)[0].T).T @ share
+    return _describe(space, W, jnp.where(real, jnp.abs(excess), 0), real)
 
 
-@compiled
-def _init(X: jax.Array, weights: jax.Array | None, key: jax.Array | None, *, k: int, contrast: str) -> Any:
-    share, space, _, status = _whiten(X, weights, k)
-    W = _random_rotation(key, _real(space), X.dtype)
-    params = _describe(space, W, _non_gaussianity(space, W, share, X, contrast))
-    return (_status.poison(params, status == Status.OK), _real(space).sum()), status
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _holding(function: Callable[..., jax.Array], held: PyTree, *args: PyTree) -> jax.Array:
+    """`function(held, *args)`, with no gradient in `held`. Unlike with `stop_gradient`, its gradient has one."""
+    return function(held, *args)
 
 
-@compiled
-def _loss(params: Params, X: jax.Array, weights: jax.Array | None, *, contrast: str, deflate: bool) -> Any:
-    share, _, valid = _rows.shares(weights, X)
-    total = _non_gaussianity(params, _rotation_of(params, deflate), share, X, contrast).sum()
-    return _status.judge(-total, _status.of_weights(valid))
+@_holding.defjvp
+@precise
+def _holding_jvp(function: Callable[..., jax.Array], primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
+    return _holding(function, *primals), jax.jvp(functools.partial(function, primals[0]), primals[1:], tangents[1:])[1]
 
 
-@compiled
+@program({"X": "n", "weights": "n"}, cost=lambda **_: 2)
+def _init(
+    X: jax.Array,
+    weights: jax.Array,
+    resolution: jax.Array,
+    seed: jax.Array | None,
+    *,
+    k: int,
+    contrast: Contrast,
+    fallback: bool,
+) -> Outcome[tuple[Params, jax.Array]]:
+    rows, space, real, spread, code = _whiten(X, weights, resolution, k, k == X.shape[1], fallback)
+    W = solver.polar(_within_rank(reduction.normal(seed, (k, k), X.dtype), real))
+    rounding = reduction.rounding(space["whitening"], spread.size).max()
+    code = status.first_failure(code, status.of_rounding(W, rounding))
+    params = status.poison(_rotated(space, W, rows.share, X, contrast), code == Status.OK)
+    return Outcome((params, real.sum(dtype=jnp.int32)), code, rounding)
+
+
+@program({"X": "n", "weights": "n"})
+def _loss(params: Params, X: jax.Array, weights: jax.Array, *, contrast: Contrast, deflate: bool) -> Outcome[jax.Array]:
+    def total(held: Params, unmixing: jax.Array, share: jax.Array, X: jax.Array) -> jax.Array:
+        return _rotated(held, _rotation_of(unmixing, held, deflate), share, X, contrast)["non_gaussianity"].sum()
+
+    share, _, valid = design.shares(weights)
+    value = -_holding(total, params, params["unmixing"], share, X)
+    code = status.first_failure((~valid, Status.BAD_WEIGHTS), status.of_rounding(value, _rounding(params)))
+    return status.finite(value, code)
+
+
+@program()
 def _grad_step(
     params: Params,
     opt_state: OptState,
     X: jax.Array,
-    weights: Any,
+    weights: jax.Array,
     *,
     optimizer: Optimizer,
-    contrast: str,
+    contrast: Contrast,
     deflate: bool,
-) -> Any:
+) -> Outcome[tuple[Params, OptState, jax.Array]]:
     def objective(params: Params) -> jax.Array:
-        return _loss(params, X, weights, contrast=contrast, deflate=deflate)[0]
+        return _loss.function(params, X, weights, contrast=contrast, deflate=deflate).value
 
-    share, _, valid = _rows.shares(weights, X)
-    moved, opt_state, value, _ = _loop.descend(objective, params, opt_state, optimizer)
-    W = _rotation_of(params | {"unmixing": moved["unmixing"]}, deflate)
-    params = _describe(params, W, _non_gaussianity(params, W, share, X, contrast))
-    status = _status.judge(value, _status.of_weights(valid))[1]
-    return (_status.poison(params, status == Status.OK), opt_state, value), status
-
-
-@compiled_rowwise
-def _transform(params: Params, X: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(_rows.project(X, params["mean"], params["unmixing"]))
+    share, _, valid = design.shares(weights)
+    moved, opt_state, value, _ = optimizers.descend(objective, params, opt_state, optimizer)
+    W = _rotation_of(moved["unmixing"], params | {"unmixing": moved["unmixing"]}, deflate)
+    code = status.first_failure((~valid, Status.BAD_WEIGHTS), status.of_rounding(value, _rounding(params)))
+    code = status.finite(value, code).status
+    params = status.poison(_rotated(params, W, share, X, contrast), code == Status.OK)
+    return Outcome((params, opt_state, value), code, reduction.held_rounding(params))
 
 
-@compiled_rowwise
-def _inverse(params: Params, S: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(_rows.expand(S, params["mean"], params["mixing"].T))
+@program({"X": "n", "value": "n"}, numpy=True)
+def _transform(params: Params, X: Array) -> Outcome[jax.Array]:
+    sources = reduction.project(X, params["mean"], params["unmixing"])
+    return status.finite(sources, reduction.applied(sources, lambda: _rounding(params)))
 
 
-@compiled_rowwise
-def _remove(params: Params, X: jax.Array, removed: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _status.judge(X - _transform(params, X)[0] @ (params["mixing"] * removed[None]).T)
+@program({"S": "n", "value": "n"}, numpy=True)
+def _inverse_transform(params: Params, S: Array) -> Outcome[jax.Array]:
+    return reduction.expand(S, params["mean"], params["mixing"].T)
 
 
-@compiled
-def _amari(W: jax.Array, A: jax.Array) -> tuple[jax.Array, jax.Array]:
-    P, k = jnp.abs(W @ A), len(W)
+@program({"X": "n", "value": "n"}, numpy=True)
+def _remove_sources(params: Params, X: Array, removed: Array) -> Outcome[jax.Array]:
+    mean, mixing = params["mean"], arrays.namespace(removed, X).where(removed[None], params["mixing"], 0)
+    rest = arrays.by_rows(lambda X: X - ((X - mean[None]) @ params["unmixing"].T) @ mixing.T, X, mean)
+    return status.finite(rest, reduction.applied(rest, lambda: _rounding(params)), reduction.held_rounding(params))
+
+
+@program()
+def _align(params: Params, reference: Params) -> Outcome[Params]:
+    order, signs = reduction.match(_in_terms_of(reference, params["unmixing"]))
+    moved = {"unmixing": params["unmixing"][order] * signs[:, None], "mixing": params["mixing"][:, order] * signs[None]}
+    moved["non_gaussianity"] = params["non_gaussianity"][order]
+    return Outcome(params | moved, rounding=reduction.held_rounding(params))
+
+
+@program()
+def _draw(X: jax.Array, weights: jax.Array, seed: jax.Array, *, n_runs: int, resample: bool) -> Outcome[tuple]:
+    starts, resamples = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+    if resample:  # A row that stands for w rows gets the sum of w exponential weights.
+        weights = jnp.where(weights[None] > 0, jax.random.gamma(resamples, weights, (n_runs, len(X)), X.dtype), 0)
+    return Outcome((jax.random.bits(starts, (n_runs, 2), jnp.uint32), weights))
+
+
+@program()
+def _stability(params: Params, unmixings: jax.Array, codes: jax.Array) -> Outcome[Stability]:
+    def matched(unmixing: jax.Array) -> jax.Array:
+        estimates = _in_terms_of(params, unmixing)
+        return estimates[reduction.match(estimates)[0]]
+
+    ok, runs = codes == Status.OK, jax.vmap(matched)(unmixings)
+    estimates = jnp.concatenate([_in_terms_of(params, params["unmixing"])[None], jnp.where(ok[:, None, None], runs, 0)])
+    # The mean absolute correlation between the estimates of source i and those of source j.
+    sums = jax.lax.map(lambda run: jnp.abs(jnp.einsum("ia,rja->rij", run, estimates)).sum(0), estimates).sum(0)
+    real, count = (params["unmixing"] != 0).any(1).astype(sums.dtype), 1 + ok.sum().astype(sums.dtype)
+    within = (jnp.diagonal(sums) - count * real) / (count * (count - 1))
+    between = (sums.sum(1) - jnp.diagonal(sums)) / (count**2 * jnp.maximum(real.sum() - 1, 1))
+    similarity = jnp.abs(jnp.diagonal(runs, axis1=1, axis2=2))
+    return Outcome(Stability(within - between, similarity), jnp.where(ok.any(), 0, codes[0]))
+
+
+@program(numpy=True)
+def _amari_distance(W: Array, A: Array) -> Outcome[jax.Array]:
+    P, k = abs(W @ A), len(W)
     P /= P.max(1, keepdims=True)
-    return _status.judge(((P.sum(1) - 1).sum() + (P.sum(0) / P.max(0) - 1).sum()) / max(2 * k * (k - 1), 1))
+    return status.finite(((P.sum(1) - 1).sum() + (P.sum(0) / P.max(0) - 1).sum()) / max(2 * k * (k - 1), 1))
+
+
+def _in_terms_of(reference: Params, unmixing: jax.Array) -> jax.Array:
+    """The correlations (k, r) of the sources of `unmixing` with those of `reference`, within the reference's space."""
+    products = unmixing @ reference["mixing"]
+    return products / jnp.maximum(linalg.length(products), jnp.finfo(products.dtype).tiny)[:, None]
+
+
+def _rounding(params: Params) -> jax.Array:
+    """float32's error in the sources."""
+    return reduction.rounding(params["whitening"], jnp.hypot(params["mean"], linalg.length(params["mixing"]))).max()
