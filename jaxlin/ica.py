@@ -179,7 +179,7 @@ def fit(
     >>> print(ica.amari_distance(params["unmixing"], mixing) < 0.05)
     True
     """
-    table = _dense(X)
+    table = arguments.matrix(X)
     weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
     if tol is None:
         tol = 1e-5 if table.values.dtype == np.float64 and jax.config.jax_enable_x64 else 3e-4
@@ -276,11 +276,13 @@ def stability(
     """
     found, table = arguments.fitted(params, X, "ica", AXES)
     weights, n_runs = arguments.weights(sample_weight, table), arguments.count(n_runs, "n_runs", low=2)
-    seeds, weights = _draw(table, weights, arguments.seed(key), n_runs=n_runs, resample=arguments.flag(resample, "resample"))
+    seeds, weights = _draw(
+        table, weights, arguments.seed(key), n_runs=n_runs, resample=arguments.flag(resample, "resample")
+    )
 
     def run(seed: jax.Array, weights: Array) -> tuple[jax.Array, jax.Array]:
         options = {"contrast": contrast, "algorithm": algorithm, "tol": tol, "max_iter": max_iter}
-        again, info = fit(table.values, n_components=len(found["unmixing"]), key=seed, sample_weight=weights, **options)
+        again, info = fit(table, n_components=len(found["unmixing"]), key=seed, sample_weight=weights, **options)
         return again["unmixing"], info.status
 
     return _stability(found, *jax.vmap(run, (0, 0 if resample else None))(seeds, weights))
@@ -295,10 +297,6 @@ def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
     if W.shape != A.shape[::-1]:
         raise InputError(f"unmixing has shape {W.shape}, so mixing must have {W.shape[::-1]}, not {A.shape}.")
     return _amari_distance(W, A)
-
-
-def _dense(X: Data) -> tables.Table:
-    return arguments.matrix(X)
 
 
 def _contrast(name: str) -> Contrast:

@@ -22,11 +22,13 @@ from jaxlin._axes import Found
 from jaxlin._core import arguments, arrays, names, status
 from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
+from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Info, Outcome, Status
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
 from jaxlin._moments import Moments
 from jaxlin._numerics import design, loop, moments, optimizers, spectrum
+from jaxlin._numerics.sparse import MOST_GRAM_COLUMNS, design_of
 from jaxlin._numerics.spectrum import Axes
 from jaxlin._solvers import eigen, reduction, sensitivity
 from jaxlin._solvers import outliers as _outliers
@@ -38,14 +40,14 @@ AXES = {"mean": "d", "components": "kd", "explained_variance": "k", "explained_v
 
 def init(X: Data, *, n_components: int, key: jax.Array | None = None, sample_weight: Data | None = None) -> Params:
     """Random orthonormal components (k, d) for X (n, d), with the entries that follow from them."""
-    table = arguments.matrix(X)
+    table = arguments.matrix(X, sparse=True)
     weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
     return names.with_columns(_init(table, weights, reduction.seed_or_none(key), k=k), table.columns)
 
 
 def loss(params: Params, X: Data, *, sample_weight: Data | None = None) -> jax.Array:
     """The mean squared distance from the rows of X (n, d) to their projections, a scalar."""
-    found, table = arguments.fitted(params, X, "pca", AXES)
+    found, table = arguments.fitted(params, X, "pca", AXES, sparse=True)
     return _loss(found, table, arguments.weights(sample_weight, table))
 
 
@@ -57,7 +59,7 @@ def grad_step(
     Returns the new params, the new state, and the loss before the step. The components are orthonormal
     again, and the mean and the variances are those of X. Their order and signs are left as they are.
     """
-    found, table = arguments.fitted(params, X, "pca", AXES)
+    found, table = arguments.fitted(params, X, "pca", AXES, sparse=True)
     found, weights = names.with_columns(found, names.columns_of(params)), arguments.weights(sample_weight, table)
     return _grad_step(found, opt_state, table, weights, optimizer=arguments.optimizer(optimizer))
 
@@ -97,9 +99,13 @@ def fit(
     >>> print(params["components"].shape, f"{params['explained_variance_ratio'][0]:.0%}")
     (1, 2) 80%
     """
-    table = arguments.matrix(X)
+    table = arguments.matrix(X, sparse=True)
     weights, (n, d) = arguments.weights(sample_weight, table), table.shape
     variance, ddof, k = eigen.options(table.shape, n_components, variance, ddof)
+    if table.is_sparse and n_components is None and d > MOST_GRAM_COLUMNS:
+        raise InputError(
+            f"X is sparse and has {d} columns, so all its components would be too large. Pass n_components."
+        )
     if isinstance(ddof, np.ndarray) and isinstance(weights, np.ndarray) and ddof and ddof >= weights.sum():
         raise InputError(f"ddof must be below the total weight of the rows, {weights.sum():g}, but is {ddof:g}.")
     solve = _FITS["k" if k < min(n, d) else "d" if d <= n else "n"]
@@ -109,7 +115,7 @@ def fit(
 
 def transform(params: Params, X: Data, *, whiten: bool = False) -> jax.Array:
     """The scores, shape (n, k), of X (n, d). Whitened, they have unit variance, or are 0 past the rank."""
-    return _transform(*arguments.fitted(params, X, "pca", AXES), whiten=arguments.flag(whiten, "whiten"))
+    return _transform(*arguments.fitted(params, X, "pca", AXES, sparse=True), whiten=arguments.flag(whiten, "whiten"))
 
 
 def inverse_transform(params: Params, Z: Data, *, whiten: bool = False) -> jax.Array:
@@ -121,7 +127,7 @@ def inverse_transform(params: Params, Z: Data, *, whiten: bool = False) -> jax.A
 
 def reconstruction_error(params: Params, X: Data) -> jax.Array:
     """Each row's squared distance to its projection, shape (n,), for X (n, d)."""
-    return _reconstruction_error(*arguments.fitted(params, X, "pca", AXES))
+    return _reconstruction_error(*arguments.fitted(params, X, "pca", AXES, sparse=True))
 
 
 def outliers(
@@ -179,7 +185,7 @@ def align(params: Params, reference: Params) -> Params:
 
 
 def _fit(
-    X: jax.Array,
+    X: jax.Array | Sparse,
     weights: jax.Array,
     resolution: jax.Array,
     variance: jax.Array | None,
@@ -189,7 +195,7 @@ def _fit(
     fallback: bool,
 ) -> Outcome[tuple[Params, Info, jax.Array]]:
     share, n, valid = design.shares(weights)
-    rows, k = design.dense(X, share), k or min(X.shape)
+    rows, k = design_of(X, share), k or min(X.shape)
     spread = moments.measure(rows, eigen.needs_covariance(rows, k), fallback)
     code = reduction.screen(valid, spread, (~eigen.in_range(n, variance, ddof), Status.BAD_OPTION))
 
@@ -205,10 +211,11 @@ def _fit(
     left_over = jnp.where(is_whole, 0, total - (axes.deviations**2).sum())
     is_clear = is_whole | (left_over > spectrum.least_share(Z.dtype) / 2 * total) | (code != Status.OK)
     if fallback:
-        rough, fixed = jax.lax.stop_gradient((left_over, (axes.vectors, Z)))
-        exact = loop.otherwise(is_clear, rough, lambda: fixed[1].sum_blocks(_mean_residual, fixed[0]))
+        rough, fixed = jax.lax.stop_gradient((left_over, (axes.vectors, Z, X)))
+        exact = loop.otherwise(is_clear, rough, lambda: _mean_residual(*fixed))
         left_over = exact + (left_over - rough)
-    code = status.first_failure(code, (~(accurate & (is_clear | fallback)), Status.NEEDS_X64))
+    failure = Status.NEEDS_X64 if Z.dtype == jnp.float32 else Status.NO_CONVERGENCE
+    code = status.first_failure(code, (~(accurate & (is_clear | fallback)), failure))
     return eigen.conclude(axes, spread, n / (n - ddof), kept, code, found.passes, left_over)
 
 
@@ -219,15 +226,19 @@ _FITS = {
 }
 
 
-def _mean_residual(components: jax.Array, block: design.Dense) -> jax.Array:
-    Z = block.weighted_rows()
-    return ((Z - (Z @ components.T) @ components) ** 2).sum()
+def _mean_residual(components: jax.Array, Z: design.Design, X: jax.Array | Sparse) -> jax.Array:
+    model = {"mean": Z.centre, "unit": Z.scale, "rotations": components, "loadings": components}
+
+    def mean(X: jax.Array | Sparse, share: jax.Array) -> jax.Array:
+        return share @ design.present(share, _outliers.distances(model, X)[1])
+
+    return mean(X, Z.share) if Z.is_sparse else Z.sum_blocks(lambda block: mean(block.X, block.share))
 
 
-def _nearest(components: jax.Array, X: jax.Array, weights: jax.Array) -> Outcome[Params]:
+def _nearest(components: jax.Array, X: jax.Array | Sparse, weights: jax.Array) -> Outcome[Params]:
     """The valid params that are nearest to these components."""
     share, _, valid = design.shares(weights)
-    rows = design.dense(X, share)
+    rows = design_of(X, share)
     spread = moments.measure(rows, False, True)
     basis, factor = jnp.linalg.qr(components.T)
     vectors = basis.T * jnp.sign(jnp.diagonal(factor))[:, None]
@@ -238,21 +249,22 @@ def _nearest(components: jax.Array, X: jax.Array, weights: jax.Array) -> Outcome
 
 
 @program({"X": "n", "weights": "n"})
-def _init(X: jax.Array, weights: jax.Array, seed: jax.Array | None, *, k: int) -> Outcome[Params]:
+def _init(X: jax.Array | Sparse, weights: jax.Array, seed: jax.Array | None, *, k: int) -> Outcome[Params]:
     return _nearest(reduction.normal(seed, (k, X.shape[1]), weights.dtype), X, weights)
 
 
 @program({"X": "n", "weights": "n"}, numpy=True)
 def _loss(params: Params, X: Array, weights: Array) -> Outcome[jax.Array]:
     share, _, valid = design.shares(weights)
-    errors = _reconstruction_error.function(params, design.usable(share, X))
-    code = status.first_failure((~valid, Status.BAD_WEIGHTS), errors.status)
-    return status.finite(share.astype(errors.value.dtype) @ errors.value, code)
+    errors = _outliers.distances(_as_model(params, params["components"]), X, share)[1]
+    value = share.astype(errors.dtype) @ errors
+    precision = reduction.applied(value, lambda: _rounding(params, False))
+    return status.finite(value, status.first_failure((~valid, Status.BAD_WEIGHTS), precision))
 
 
 @program()
 def _grad_step(
-    params: Params, opt_state: OptState, X: jax.Array, weights: jax.Array, *, optimizer: Optimizer
+    params: Params, opt_state: OptState, X: jax.Array | Sparse, weights: jax.Array, *, optimizer: Optimizer
 ) -> Outcome[tuple[Params, OptState, jax.Array]]:
     def objective(params: Params) -> jax.Array:
         return _loss.function(params, X, weights).value

@@ -66,6 +66,11 @@ def append(matrix: jax.Array, column: Array) -> jax.Array:
     return jnp.concatenate([matrix, jnp.full((len(matrix), 1), column, matrix.dtype)], axis=1)
 
 
+def diagonal(matrix: jax.Array) -> jax.Array:
+    """`jnp.diagonal` of a square matrix as a slice, which needs no kernel of its own."""
+    return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
 def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
     """The rank rule: whether the data's `deviation` along each direction (..., d) is only rounding.
 
@@ -88,8 +93,11 @@ def signs(vectors: jax.Array) -> jax.Array:
     Near ties go to the lowest index, so that rounding cannot flip a component.
     """
     size = jnp.abs(vectors)
-    leader = (size >= 0.999 * size.max(-1, keepdims=True)).argmax(-1, keepdims=True)
-    return jnp.where(jnp.take_along_axis(vectors, leader, -1) < 0, -1, 1).astype(vectors.dtype)
+    priority = 2 * jax.lax.broadcasted_iota(jnp.int32, vectors.shape, vectors.ndim - 1) + (vectors < 0).astype(
+        jnp.int32
+    )
+    leader = jnp.where(size >= 0.999 * size.max(-1, keepdims=True), priority, 2**30).min(-1, keepdims=True)
+    return (1 - 2 * (leader & 1)).astype(vectors.dtype)
 
 
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxlin._core import tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.types import Array, PyTree
-from jaxlin._numerics import batching, loop
+from jaxlin._numerics import batching, linalg, loop
 from jaxlin._numerics.design import Design
 
 
@@ -36,7 +36,7 @@ class Moments(NamedTuple):
     @property
     def scale(self) -> jax.Array:
         """The columns' standard deviations in the data's units, with 1 for a constant column, shape (d,)."""
-        variance = self.scatter if self.scatter.ndim == 1 else jnp.diagonal(self.scatter)
+        variance = self.scatter if self.scatter.ndim == 1 else linalg.diagonal(self.scatter)
         return jnp.sqrt(jnp.where(self.varies, variance, 1)) * self.unit
 
     @property
@@ -81,7 +81,7 @@ def _measure(full: bool, fallback: bool, design: Design) -> Moments:
     def remeasure(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
         centre, unit = state[:2]
         first, second = design.replace(centre=centre, scale=unit).column_sums(full)
-        square = jnp.diagonal(second) if full else second
+        square = linalg.diagonal(second) if full else second
         overflows, underflows = square > 1 / tiny**0.9, (square < tiny**0.8) & (first != 0)
         deviation = jnp.sqrt(jnp.maximum(square - first**2, 1e-6 * square))
         factor = jnp.where(underflows, jnp.abs(first), jnp.where(square > 0, deviation, 1))

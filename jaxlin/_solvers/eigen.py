@@ -29,14 +29,14 @@ class Found(NamedTuple):
     """What a search for the axes ends with. An axis past the rank is zero."""
 
     axes: Axes
-    accurate: jax.Array  #: (k,) true for every axis, once the fallback has run
+    accurate: jax.Array  #: (k,)
     passes: Array  #: over the rows
 
 
 def needs_covariance(X: Design, k: int) -> bool:
     """Whether `principal` wants moments that are `full`."""
     n, d = X.shape
-    return n >= d and not _is_few(X, k)
+    return not _is_few(X, k) and (n >= d or X.is_sparse)
 
 
 def principal(
@@ -76,11 +76,18 @@ def principal(
         found = judged(_from_row_products(Z, k, run))
         return otherwise(found, lambda: refined(*_row_span(Z, moments))) if fallback else found
 
-    direct = tall if n >= d else wide
+    direct = tall if n >= d or X.is_sparse else wide
     if not _is_few(X, k):
         return direct()
+    if X.is_sparse and fallback:
+        return _by_deflation(Z, moments, noise, k, run)
     # X is read as it lies, which a large mean would make too noisy.
     in_place = run & (jnp.abs(moments.centre) < 30 * unit).all()
+    if X.is_sparse:
+        product, to_axes = _smaller_side(Z)
+        pairs = lanczos.leading(product, min(n, d), k, Z.dtype, lanczos.thrifty(k), in_place)
+        vectors = to_axes(pairs.vectors)
+        return judged(pairs._replace(vectors=vectors / linalg.length(vectors)[:, None]))
     block = _block_for_rows(k)
     plan = lanczos.Plan(block, block, 1, patience=4 + min(n, d) // (3 * block))
     product = functools.partial(times_covariance, Z.replace(in_place=True))
@@ -217,6 +224,8 @@ def _block_for_rows(k: int) -> int:
 
 def _is_few(X: Design, k: int) -> bool:
     """Whether a few passes over the rows may find k axes sooner than forming a matrix of products does."""
+    if X.is_sparse:
+        return X.shape[1] > (2 * lanczos.thrifty(k).size if X.has_small_gram else 2 * k)
     return min(X.shape) >= tuning.current().iterate_from * _block_for_rows(k)
 
 
@@ -243,6 +252,28 @@ def _from_row_products(Z: Dense, k: int, run: Array) -> lanczos.Pairs:
     pairs = _leading(products * jnp.outer(root, root), Z, k, run)
     weights = pairs.vectors * root[None] * jnp.where(pairs.values > 0, jax.lax.rsqrt(pairs.values), 0)[:, None]
     return pairs._replace(vectors=Z.replace(targets=weights.T).sum_blocks(lambda block: block.targets.T @ block.rows()))
+
+
+def _smaller_side(Z: Design) -> tuple[lanczos.Product, lanczos.Product]:
+    """The product with the covariance or, for wide data, with the rows' products, and the map from there to axes."""
+    if Z.shape[0] >= Z.shape[1]:
+        return functools.partial(times_covariance, Z), lambda vectors: vectors
+    root = jnp.sqrt(Z.share)[None]
+    return lambda U: Z.matmul(Z.rmatmul(U * root)) * root, lambda U: Z.rmatmul(U * root)
+
+
+def _by_deflation(Z: Design, moments: Moments, noise: jax.Array, k: int, run: Array) -> Found:
+    """The axes from products alone, whatever their sizes: first their span, and then the axes within it."""
+
+    def remeasure(directions: jax.Array) -> jax.Array:
+        scores = Z.matmul(directions)
+        return linalg.gram((scores - (scores @ Z.share)[:, None]) * jnp.sqrt(Z.share)[None], axis=1)
+
+    product, to_axes = _smaller_side(Z)
+    vectors, converged, products = lanczos.deflating(product, min(Z.shape), k, Z.dtype, run)
+    span = jnp.linalg.qr(to_axes(vectors).T)[0].T
+    axes, passes = spectrum.diagonalise(remeasure(span), remeasure, noise, k, run, span, rank=rank_bound(Z, moments))
+    return _settled(axes, products + passes, moments)._replace(accurate=converged | (axes.deviations == 0))
 
 
 def _row_span(Z: Dense, moments: Moments) -> tuple[jax.Array, jax.Array]:

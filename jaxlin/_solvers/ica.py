@@ -219,12 +219,11 @@ def _descend(
         point = jax.tree.map(lambda a, b: jnp.where(accept, a, b), new, old)
         flipped = (jnp.sign(old.excess) != jnp.sign(new.excess)).any()
         history = lbfgs.remember(state.history, move, after - before, accept & ~first & ~jumping & ~flipped)
+        stuck = state.length < 1e-3
+        history = history._replace(inverse=jnp.where(stuck, 0, history.inverse))  # That forgets every pair.
 
         grad = task.skew(point.cross)
         proposal = -task.skew(lbfgs.solve(history, lambda g: g / point.curvature, grad)) / 2
-        stuck = state.length < 1e-3
-        history = jax.tree.map(lambda a: jnp.where(stuck, 0, a), history)
-        proposal = jnp.where(stuck, -grad / point.curvature, proposal)
         angle = jnp.maximum(jnp.abs(proposal), jnp.abs(grad / point.curvature)).max()
         fresh = accept | jumping | stuck
         direction = jnp.where(fresh, proposal / jnp.maximum(angle, 1), state.direction)

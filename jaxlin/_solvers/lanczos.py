@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin._core.types import Array
-from jaxlin._numerics import linalg, loop
+from jaxlin._numerics import linalg, loop, spectrum
 
 #: Takes vectors (b, size), and returns their products with a symmetric matrix that has no negative eigenvalue.
 Product = Callable[[jax.Array], jax.Array]
@@ -44,13 +44,21 @@ def thrifty(k: int, block: int = 8) -> Plan:
     return Plan(block, kept, max(3, max(48, 3 * k // 2) // block))
 
 
-def leading(product: Product, size: int, k: int, dtype: np.dtype, plan: Plan, run: Array = True) -> Pairs:
-    """The k leading eigenpairs of a matrix of this `size`. One that is hardly larger than the basis is formed whole."""
+def leading(
+    product: Product, size: int, k: int, dtype: np.dtype, plan: Plan, run: Array = True, floor: Array = 0.0
+) -> Pairs:
+    """The k leading eigenpairs of a matrix of this `size`. One that is hardly larger than the basis is formed whole.
+
+    Only those that stand above `floor`, and above the `least_share` of the first, are iterated until they converge.
+    """
     block, kept, steps, patience = plan
     if size < plan.size + block:
         values, vectors = linalg.eigh(product(jnp.eye(size, dtype=dtype)))
         return Pairs(values[:k], vectors[:k], np.True_, np.int32(1))
     tol, place = (1e-4 if dtype == jnp.float32 else 1e-10), jnp.arange(plan.size, dtype=jnp.int32)
+
+    def is_faint(values: jax.Array) -> jax.Array:
+        return values <= jnp.maximum(spectrum.least_share(dtype) * values[0], floor)
 
     def extend(state: tuple, start: jax.Array) -> tuple[tuple, None]:
         """Add a block to the basis V, and its rows to the lower triangle of T = V A Vᵀ."""
@@ -71,9 +79,9 @@ def leading(product: Product, size: int, k: int, dtype: np.dtype, plan: Plan, ru
         # Only the last block's products leave the basis, so they alone make up each Ritz vector's residual.
         left = turn[:k, -block:] @ residuals
         top, cut = values[:k], jnp.maximum(values[kept - 1], 0)
-        gaps = jnp.maximum(top - cut, 1e-2 * jnp.maximum(top, jnp.finfo(dtype).eps ** 0.5 * top[0]))
         # The residuals give one more step of the power method for nothing, and the error is that after it.
-        error = (linalg.length(left) / gaps * jnp.clip(2 * cut / top, 0.1, 1)).max()
+        errors = linalg.length(left) / jnp.maximum(top - cut, 1e-2 * top) * jnp.clip(2 * cut / top, 0.1, 1)
+        error = jnp.where(is_faint(top), 0, errors).max()
         if patience:
             rate = jnp.exp(-jnp.arccosh(2 * top[-1] / cut - 1))
             sound &= (cycle == 0) | ~(error * rate ** (patience - cycle).astype(dtype) > tol)
@@ -85,9 +93,38 @@ def leading(product: Product, size: int, k: int, dtype: np.dtype, plan: Plan, ru
     (values, vectors, _, left, _), cycles, converged = loop.iterate(restart, start, tol, patience or 300, run)
     values = values[:k]
     if block < k:  # An eigenvalue that fills a block may have more copies than were found.
-        converged &= (values[: k - block] > (1 + tol) * values[block - 1 : -1]).all()
-    step = jnp.where(values > jnp.finfo(dtype).eps ** 0.5 * values[0], 1 / values, 0)
+        converged &= ((values[: k - block] > (1 + tol) * values[block - 1 : -1]) | is_faint(values)[block:]).all()
+    step = jnp.where(is_faint(values), 0, 1 / values)
     return Pairs(values, vectors[:k] + left * step[:, None], converged, cycles * steps)
+
+
+def deflating(product: Product, size: int, k: int, dtype: np.dtype, run: Array) -> tuple[jax.Array, jax.Array, Array]:
+    """Eigenvectors (k, size) of any multiplicity and far below the first, which of them were found, and the products.
+
+    Each round finds those that stand well above the rounding errors of its largest, and then projects them out.
+    """
+    place = jnp.arange(k, dtype=jnp.int32)
+
+    def lock(state: tuple) -> tuple[tuple, jax.Array]:
+        vectors, count, floor, products = state
+        locked = jnp.where((place < count)[:, None], vectors, 0)
+
+        def outside(rows: jax.Array) -> jax.Array:
+            return rows - linalg.times_transposed(rows, locked) @ locked
+
+        pairs = leading(lambda V: outside(product(outside(V))), size, k, dtype, thrifty(k, k + 1), floor=floor)
+        top = pairs.values[0]
+        found = (pairs.converged & (pairs.values > jnp.maximum(spectrum.least_share(dtype) * top, floor))).sum(
+            dtype=jnp.int32
+        )
+        vectors = jnp.where((place < count)[:, None], locked, outside(pairs.vectors)[jnp.maximum(place - count, 0)])
+        floor = jnp.maximum(floor, (30 * jnp.finfo(dtype).eps) ** 2 * top)
+        state = vectors, count + found, floor, products + pairs.products
+        return state, ((found > 0) & (count + found < k)).astype(jnp.int32)
+
+    start = jnp.zeros((k, size), dtype), jnp.int32(0), jnp.zeros((), dtype), jnp.int32(0)
+    vectors, count, _, products = loop.iterate(lock, start, 1, k, run)[0]
+    return vectors, place < count, products
 
 
 def _orthonormalise(rows: jax.Array, basis: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from jaxlin._core import arguments, arrays, status
 from jaxlin._core.call import program
 from jaxlin._core.frames import Columns
+from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.types import Array, Data, Params
 from jaxlin._numerics import design
@@ -40,24 +42,31 @@ def measure(
     `model` holds "mean" (d,), "unit" (d,), "rotations" (k, d) and "loadings" (k, d). With z = (x - mean) / unit, the
     scores are z @ rotations.T and the reconstruction is scores @ loadings. Unused components have zero rotations.
     """
-    table = arguments.rows(X, len(model["mean"]), columns)
-    fitted = None if reference is None else arguments.rows(reference, len(model["mean"]), columns, "reference")
+    table = arguments.rows(X, len(model["mean"]), columns, sparse=True)
+    fitted = (
+        None if reference is None else arguments.rows(reference, len(model["mean"]), columns, "reference", sparse=True)
+    )
     weights = arguments.weights(sample_weight, table if fitted is None else fitted)
     return _measure(model, table, fitted, weights, arguments.number(level, "level", arguments.FRACTION))
 
 
-def distances(model: Params, X: Array) -> tuple[Array, Array]:
-    """The scores (n, k) of the rows of X, and their squared residuals (n,)."""
-    xp = arrays.namespace(X, model["mean"])
+def distances(model: Params, X: Array, share: Array | None = None) -> tuple[Array, Array]:
+    """The scores (n, k) of the rows of X, and their squared residuals (n,). Rows of no `share` may hold anything."""
+    mean, unit, rotations, loadings = (model[name] for name in ("mean", "unit", "rotations", "loadings"))
+    xp = arrays.namespace(*jax.tree.leaves(X), mean)
 
-    def both(X: Array) -> Array:
-        Z = (X - model["mean"][None]) / model["unit"][None]
-        scores = Z @ model["rotations"].T
-        residuals = Z - scores @ model["loadings"]
+    def of_dense(X: Array) -> Array:
+        Z = (X - mean[None]) / unit[None]
+        scores = Z @ rotations.T
+        residuals = Z - scores @ loadings
         return xp.concatenate([scores, xp.einsum("nd,nd->n", residuals, residuals)[:, None]], axis=1)
 
-    found = arrays.by_rows(both, X, model["mean"])
-    return found[:, :-1], found[:, -1]
+    if isinstance(X, Sparse):
+        scores, q = _sparse_distances(model, X)
+    else:
+        found = arrays.by_rows(of_dense, X if share is None or xp is np else design.usable(share, X), mean)
+        scores, q = found[:, :-1], found[:, -1]
+    return (scores, q) if share is None else (design.usable(share, scores), design.usable(share, q))
 
 
 def f_quantile(level: Array, m: Array, n: Array) -> Array:
@@ -72,12 +81,30 @@ def f_quantile(level: Array, m: Array, n: Array) -> Array:
     return xp.exp(xp.interp((1 - level) * tail[-1], tail, u[::-1])).astype(m.dtype)
 
 
+def _sparse_distances(model: Params, X: Sparse) -> tuple[Array, Array]:
+    """|z - t P|² = |z|² - t · (2 z Pᵀ - t P Pᵀ). That cancels in the columns that dominate, so those are made dense."""
+    xp = arrays.namespace(X.entries, model["mean"])
+    model = {name: value.astype(np.float64) if xp is np else value for name, value in model.items()}
+    unit, P, centre = model["unit"], model["loadings"], model["mean"] / model["unit"]
+    dominance = (P**2).sum(0) + abs(centre) / xp.maximum(abs(centre).max(), 1e-30)
+    heavy = xp.argsort(-arrays.constant(dominance))[: len(P) + 4]
+    picks = (xp.arange(len(unit))[None] == heavy[:, None]).astype(P.dtype)
+    light = 1 - picks.sum(0)
+    scores, dense, along = (
+        reduction.project(X, model["mean"], rows / unit[None]) for rows in (model["rotations"], picks, P * light[None])
+    )
+    entries = X.entries / unit[X.column_of]
+    squares = X.with_entries(entries * (entries - 2 * centre[X.column_of])) @ light + light @ centre**2
+    rest = squares - (scores * (2 * along - scores @ (P * light[None] @ P.T))).sum(1)
+    return scores, xp.maximum(rest, 0) + ((dense - scores @ P[:, heavy]) ** 2).sum(1)
+
+
 @program(numpy=True)
 def _measure(params: Params, X: Array, reference: Array | None, weights: Array, level: Array) -> Outcome[Outliers]:
-    xp = arrays.namespace(X, weights, level, params["mean"])
+    xp = arrays.namespace(weights, level, params["mean"])
     scores, q = distances(params, X)
     share, n, valid = design.shares(weights.astype(q.dtype))
-    own_scores, own_q = (scores, q) if reference is None else distances(params, design.present(share, reference))
+    own_scores, own_q = (scores, q) if reference is None else distances(params, reference, share)
     own_scores, own_q = design.present(share, own_scores), design.present(share, own_q)
     variance = share @ own_scores**2 * n / (n - 1)
     precision = xp.where(variance > 0, 1 / xp.where(variance > 0, variance, 1), 0)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin._core import arguments, arrays, names, padding, status
 from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
+from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.types import Array, Data, Params
 from jaxlin._numerics import linalg, loop
@@ -76,6 +77,8 @@ def held_rounding(params: Params) -> np.float32:
 
 def project(X: Array, mean: Array, directions: Array) -> Array:
     """(X - mean) @ directions.T, shape (n, k)."""
+    if isinstance(X, Sparse):
+        return X @ directions.T - (directions @ mean)[None]
     return arrays.by_rows(lambda X: (X - mean[None]) @ directions.T, X, mean)
 
 
@@ -93,9 +96,9 @@ def expand(Z: Array, mean: Array, directions: Array) -> Outcome[jax.Array]:
     return Outcome(X, code, held_rounding({"mean": mean}))
 
 
-def applied(result: Array, rounding: Callable[[], Array]) -> Array | None:
+def applied(result: Array, rounding: Callable[[], Array]) -> Array:
     """NEEDS_X64 if compiled code applied params in float32 despite their `rounding`. NumPy keeps their precision."""
-    return status.of_rounding(result, rounding()) if isinstance(result, jax.Array) else None
+    return status.of_rounding(result, rounding()) if isinstance(result, jax.Array) else np.int32(Status.OK)
 
 
 def rounding(whitening: Array, size: Array) -> Array:
