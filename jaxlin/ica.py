@@ -17,6 +17,7 @@ whitening : (k, d), dewhitening : (d, k)
     The map into the whitened space in which the sources rotate, and back.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -58,6 +59,23 @@ def _cube(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 #: Each gives G(s) - E G(ν), G'(s) and G''(s).
 _CONTRASTS: dict[str, Contrast] = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}
 
+#: A JAX function that treats each entry of an array apart.
+Elementwise = Callable[[jax.Array], jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Differentiated:
+    """The same three for the caller's own G, by automatic differentiation and the trapezoid rule."""
+
+    G: Elementwise
+
+    def __call__(self, s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        ones, nodes = jnp.ones_like(s), jnp.linspace(-10, 10, 401, dtype=s.dtype)
+        (value, slope), (_, bend) = jax.jvp(lambda s: jax.jvp(self.G, (s,), (ones,)), (s,), (ones,))
+        if value.shape != s.shape:
+            raise InputError("contrast must return G(s) for each entry of s, in the same shape.")
+        return value - self.G(nodes) @ jax.nn.softmax(-(nodes**2) / 2), slope, bend
+
 
 class Stability(NamedTuple):
     """How reliably each source is found again.
@@ -80,7 +98,7 @@ def init(
     *,
     n_components: int | None = None,
     key: jax.Array | None = None,
-    contrast: str = "logcosh",
+    contrast: str | Elementwise = "logcosh",
     sample_weight: Data | None = None,
 ) -> Params:
     """A random rotation of the whitened X (n, d), as params with k sources. The options are those of `fit`."""
@@ -95,7 +113,7 @@ def loss(
     params: Params,
     X: Data,
     *,
-    contrast: str = "logcosh",
+    contrast: str | Elementwise = "logcosh",
     algorithm: str = "parallel",
     sample_weight: Data | None = None,
 ) -> jax.Array:
@@ -115,7 +133,7 @@ def grad_step(
     X: Data,
     *,
     optimizer: Optimizer,
-    contrast: str = "logcosh",
+    contrast: str | Elementwise = "logcosh",
     algorithm: str = "parallel",
     sample_weight: Data | None = None,
 ) -> tuple[Params, OptState, jax.Array]:
@@ -134,7 +152,7 @@ def fit(
     X: Data,
     *,
     n_components: int | None = None,
-    contrast: str = "logcosh",
+    contrast: str | Elementwise = "logcosh",
     algorithm: str = "parallel",
     key: jax.Array | None = None,
     sample_weight: Data | None = None,
@@ -150,8 +168,8 @@ def fit(
     n_components : int, optional
         Separate this many leading principal components. There are never more sources than the numerical
         rank, which is the default. Under `jit` or `vmap`, those past the rank stay as zeros.
-    contrast : "logcosh", "exp" or "cube"
-        G(s) is log cosh s, -exp(-s²/2) or s⁴/4.
+    contrast : "logcosh", "exp", "cube" or a function
+        G(s) is log cosh s, -exp(-s²/2), s⁴/4, or your own smooth JAX function of each entry of an array.
     algorithm : "parallel" or "deflation"
         Find the sources together, or one after another.
     key : random key, optional
@@ -241,7 +259,7 @@ def stability(
     key: jax.Array,
     n_runs: int = 20,
     resample: bool = False,
-    contrast: str = "logcosh",
+    contrast: str | Elementwise = "logcosh",
     algorithm: str = "parallel",
     sample_weight: Data | None = None,
     tol: Data | None = None,
@@ -299,8 +317,8 @@ def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
     return _amari_distance(W, A)
 
 
-def _contrast(name: str) -> Contrast:
-    return _CONTRASTS[arguments.choice(name, "contrast", _CONTRASTS)]
+def _contrast(G: str | Elementwise) -> Contrast:
+    return _Differentiated(G) if callable(G) else _CONTRASTS[arguments.choice(G, "contrast", _CONTRASTS)]
 
 
 def _deflates(algorithm: str) -> bool:

@@ -25,6 +25,11 @@ def test_separates_sub_and_super_gaussian_sources(contrast, algorithm, dtype):
     assert abs(grad["unmixing"]).max() < 2e-3
 
 
+def test_a_function_serves_as_the_contrast():
+    found, expected = ica.fit(X, contrast=lambda s: jax.numpy.logaddexp(s, -s))[0], ica.fit(X)[0]
+    assert_same(found, expected, 2e-3)
+
+
 def test_equals_scikit_learn_and_ignores_units():
     params, _ = ica.fit(X)
     assert ica.amari_distance(params["unmixing"], FastICA(tol=1e-12, random_state=0).fit(X).mixing_) < 1e-3
