@@ -5,6 +5,7 @@ Nothing here calls a `jnp` operation on host data, since each would compile a pr
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import ModuleType
 
 import jax
@@ -17,6 +18,9 @@ FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 _ALIGNMENT = 64  # XLA's CPU client reads a buffer aligned like this in place, and copies others slowly.
 _TILE = 1 << 16  # Elements that stay in cache while NumPy works on them.
+
+#: Whether results may stay in NumPy in this thread. The estimators want them there, and each move costs time.
+numpy_results = ContextVar("numpy_results", default=False)
 
 
 def namespace(*arrays: Array) -> ModuleType:
@@ -67,6 +71,8 @@ def to_host(array: Array) -> np.ndarray:
 
 def to_device(tree: PyTree) -> PyTree:
     """Every leaf as a JAX array. With x64 off, float64 stays in NumPy, since JAX would round it."""
+    if numpy_results.get():
+        return tree
     kept = None if jax.enable_x64.value else FLOAT64.char
     return jax.tree.map(lambda a: a if isinstance(a, jax.Array) or a.dtype.char == kept else jax.device_put(a), tree)
 
