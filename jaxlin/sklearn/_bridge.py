@@ -1,59 +1,103 @@
-"""What it takes to call the core from an estimator."""
+"""What it takes to call the core from an estimator.
 
-import warnings
-from collections.abc import Callable, Collection
-from typing import Any
+Arrays that are plainly valid skip scikit-learn's general checks, which take as long as a small fit.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import jax
 import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils import get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-import jaxlin
-from jaxlin import _inputs
-from jaxlin._convert import describe_nonfinite, to_numeric
-from jaxlin._errors import InputError
+from jaxlin._core import arrays, errors, frames, tables
+from jaxlin._core.errors import InputError
+from jaxlin._core.sparse import convert as to_sparse
+from jaxlin._core.sparse import is_sparse
+from jaxlin._core.types import Data
 
-_MOST_PADDED = 1 << 18
+#: X as the estimators hold it: floats, dense or sparse.
+Matrix: TypeAlias = np.ndarray | sparse.sparray | sparse.spmatrix
+Seed: TypeAlias = int | np.random.RandomState | None
 
-
-def validate(estimator: Any, X: Any, *, reset: bool, **rules: Any) -> np.ndarray:
-    """X by scikit-learn's rules, except that a table's faulty column is named. A fit finds NaN by itself."""
-    if hasattr(X, "columns"):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-        array = np.asarray(to_numeric(X, "X"))
-        if not np.isfinite(array.sum()):
-            with jax.enable_x64(True):
-                if where := describe_nonfinite(X, "X"):
-                    raise InputError(where)
-        return check_array(array, dtype=[np.float64, np.float32], **rules)
-    return validate_data(
-        estimator, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=not reset, **rules
-    )
+DEFAULT_TOL = 1e-4  # scikit-learn's. At this and above, a fit has jaxlin's default accuracy, which is higher.
+_FLOATS = [np.float64, np.float32]
 
 
-def fit(function: Callable[..., Any], *arrays: np.ndarray, sample_weight: Any = None, **options: Any) -> Any:
-    """Call a core fit in X's precision, and return its params and info as NumPy arrays.
+def matrix(estimator: BaseEstimator, X: Data, *, fitting: bool = False, least_rows: int = 1) -> Matrix:
+    """X by scikit-learn's rules, with a faulty column named. A fit records its columns, and later calls check them."""
+    if is_frame := frames.is_frame(X):
+        validate_data(estimator, X, reset=fitting, skip_check_array=True)
+    if is_frame and not hasattr(X, "sparse"):
+        table = tables.read(X, "X")
+        _require_finite(table)
+        X = table.values
+    elif is_sparse(X):
+        X = to_sparse(X, "X", by_column=False).to_scipy()
+    if not (type(X) is np.ndarray and X.dtype in _FLOATS and X.ndim == 2 and X.shape[1] and len(X) >= least_rows):
+        formats = "csr" if get_tags(estimator).input_tags.sparse else False
+        X = floats(X, "X", accept_sparse=formats, ensure_min_samples=least_rows, estimator=estimator)
+    elif not (is_frame or fitting):  # A fit finds NaN by itself.
+        _require_finite(tables.Table(X, "X"))
+    if not is_frame:
+        validate_data(estimator, X, reset=fitting, skip_check_array=True)
+    return X
 
-    Small data is padded to one of a few sizes, so that the folds of a search share a compilation.
-    """
-    X = arrays[0]
-    with jax.enable_x64(X.dtype == np.float64), warnings.catch_warnings():
-        warnings.simplefilter("ignore", jaxlin.ConvergenceWarning)
-        weights = _inputs.weights(sample_weight, X)
-        if X.size < _MOST_PADDED and len(X) >= X.shape[1]:
-            multiple = max(128, 1 << max(len(X).bit_length() - 3, 0))
-            *padded, weights = jaxlin.pad_rows(*arrays, multiple=multiple, sample_weight=weights)
-            arrays = tuple(padded)
-        params, info = jax.tree.map(np.array, function(*arrays, sample_weight=weights, **options))
-    if not info.ok:
-        warnings.warn(
-            f"The fit did not converge in {info.n_iter} passes. Raise max_iter.", ConvergenceWarning, stacklevel=3
-        )
-    return params, info
+
+def floats(data: Data, name: str, **rules: object) -> Matrix:
+    """Finite floats, by the `rules` of scikit-learn's `check_array`."""
+    return check_array(_unmasked(data, name), dtype=_FLOATS, input_name=name, **rules)
 
 
-def refuse_unless(estimator: Any, **supported: Collection[Any]) -> None:
-    """Refuse each named parameter unless it has one of the supported values."""
-    for name, values in supported.items():
-        _inputs.choice(getattr(estimator, name), f"In jaxlin's {type(estimator).__name__}, {name}", values)
+def targets(y: Data) -> np.ndarray:
+    """Finite floats (n,) or (n, m)."""
+    if type(y) is np.ndarray and y.dtype.kind in "biuf" and y.ndim in (1, 2) and y.size and np.isfinite(y).all():
+        return y if y.dtype in _FLOATS else y.astype(float)
+    return floats(y, "y", ensure_2d=False)
+
+
+def labels(y: Data) -> np.ndarray:
+    """Class labels (n,)."""
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+        y = column_or_1d(_unmasked(y, "y"), warn=True)
+        check_classification_targets(y)
+    return y
+
+
+def _unmasked(data: Data, name: str) -> Data:
+    """Refuse masked entries, since scikit-learn's checks would drop the mask and use what lies under it."""
+    parts = data if isinstance(data, list | tuple) else [data]
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts)):
+        raise InputError(f"{name} has a missing value (it is masked). Drop that row, or fill the value in.")
+    return data
+
+
+@contextlib.contextmanager
+def core(x64: bool) -> Iterator[None]:
+    """Calls in this thread have this precision, may give NumPy arrays, and warn with scikit-learn's class."""
+    tokens = errors.warning_class.set(ConvergenceWarning), arrays.numpy_results.set(True)
+    try:
+        with jax.enable_x64(bool(x64)):
+            yield
+    finally:
+        errors.warning_class.reset(tokens[0])
+        arrays.numpy_results.reset(tokens[1])
+
+
+def project(X: Matrix, mean: np.ndarray | None, directions: np.ndarray) -> np.ndarray:
+    """(X - mean) @ directions, shape (n, k), without making a sparse X dense."""
+    if mean is None:
+        return X @ directions
+    return X @ directions - mean @ directions if sparse.issparse(X) else (X - mean) @ directions
+
+
+def _require_finite(table: tables.Table) -> None:
+    with np.errstate(all="ignore"):
+        if not np.isfinite(table.values.sum()):
+            tables.require_finite(table)
