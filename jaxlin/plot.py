@@ -186,21 +186,21 @@ def scores(Z: Data, y: Data | None = None, *, components: tuple[int, int] = (0, 
     """Two columns of the scores Z (n, k) against each other, coloured by any labels or by a quantity y (n,)."""
     table = arguments.matrix(Z, "Z")
     i, j = (arguments.count(c, "components", low=0, high=table.shape[1] - 1) for c in components)
-    points = np.asarray(table.values)[:, [i, j]]
-    codes, classes = categories.number(np.zeros(len(points)) if y is None else y, "y")
-    if len(codes) != len(points):
-        raise InputError(f"y has {len(codes)} labels, but Z has {len(points)} rows.")
+    first, second = np.asarray(table.values)[:, [i, j]].T
+    codes, classes = categories.number(np.zeros(len(first)) if y is None else y, "y")
+    if len(codes) != len(first):
+        raise InputError(f"y has {len(codes)} labels, but Z has {len(first)} rows.")
     tables.require_same_order(table.index, frames.row_index(y), "Z and y")
     ax = _axes(ax, f"component {i + 1}", f"component {j + 1}")
     if categories.are_continuous(y, classes, len(codes)) or (
         classes.dtype.kind in "iuf" and len(classes) > _MOST_CLASSES
     ):
-        bar = ax.figure.colorbar(ax.scatter(*points.T, c=classes[codes].astype(float), s=12), ax=ax)
+        bar = ax.figure.colorbar(ax.scatter(first, second, c=classes[codes].astype(float), s=12), ax=ax)
         bar.set_label(str(getattr(y, "name", None) or "y"), parse_math=False)
         return ax
-    markers = "o^sDv"  # A new one each time that the colours repeat.
+    markers = np.resize(np.repeat(list("o^sDv"), _MOST_NAMED), len(classes))  # They change as the colours repeat.
     handles = [
-        ax.scatter(*points[codes == k].T, s=12, alpha=0.7, marker=markers[k // _MOST_NAMED % len(markers)])
+        ax.scatter(first[codes == k], second[codes == k], s=12, alpha=0.7, marker=markers[k])
         for k in range(len(classes))
     ]
     return ax if y is None else _legend(ax, handles, [str(name) for name in classes], **_BESIDE)

@@ -112,7 +112,7 @@ def estimate(
     estimated = (jnp.arange(len(theta)) != method.reference) | (not family.is_redundant)
     free = (estimated[:, None] & basis.used[None]).ravel()
     inverse, condition = _invert(H, free)
-    if groups is not None:
+    if numbers is not None:
         count = (jax.ops.segment_sum(design.share, numbers, n_groups) != 0).sum().astype(n.dtype)
         filling = linalg.gram(filling) * (n * count / (count - 1))
         code = status.first_failure(code, (count < 2, Status.BAD_OPTION))

@@ -90,7 +90,7 @@ def likelihood_ratio_test(
 def deviances(found: Estimate, method: Method, fallback: bool) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The deviance, that of the fit without columns, and the AIC. A saturated model has deviance 0."""
     family, n, share = method.form.family, found.problem.n, found.design.share
-    saturated, orderings = 0, 0
+    saturated = orderings = jnp.zeros_like(n)
     if fallback:  # The short program takes only labels, for which both are 0.
         parts, trials = family.membership(found.design.targets.y, family.n_classes), n * share
         saturated = -xlogy(parts, jnp.where(parts > 0, parts, 1)).sum(0) @ share

@@ -154,8 +154,8 @@ def _errors(
         inputs.X.shape[1],
     )
     within, turn = jnp.einsum("kikj->kij", found.covariance), found.to_coefficients
-    errors = root((within @ turn * turn[None]).sum(1)) / found.units[None]
-    tables = map(found.where_identified, (found.coefficients, errors))
+    spread = root((within @ turn * turn[None]).sum(1)) / found.units[None]
+    tables = map(found.where_identified, (found.coefficients, spread))
     coefficients, errors = (family.to_params(table[:, :d], table[:, -1]) for table in tables)
     value = coefficients, errors, (*_likelihood.deviances(found, method, fallback), found.problem.n)
     return Outcome(status.poison(value, found.status == Status.OK), found.status, found.rounding)
