@@ -88,6 +88,8 @@ def weights(sample_weight: Data | None, beside: Table, name: str = "sample_weigh
     """Frequencies (n,) for the rows of a table. The default is ones that take no memory."""
     if beside.shape[0] == 0:
         raise InputError(f"{beside.name} is empty: it has shape {beside.shape}.")
+    if sample_weight is None and jax.export.is_symbolic_dim(beside.shape[0]):
+        return jax.numpy.ones(beside.shape[0], arrays.FLOAT32)
     if sample_weight is None:
         return np.ndarray(beside.shape[:1], arrays.FLOAT32, _ONE, strides=(0,))
     values = vector(sample_weight, name, beside).values

@@ -17,7 +17,8 @@ def tally(weights: Array, cells: Array, size: int) -> Array:
     """The weight (size,) in each of the cells 0 to size - 1."""
     if arrays.namespace(weights, cells) is np:
         return np.bincount(cells, None if is_unweighted(weights) else weights, size).astype(np.float64)
-    n, length = cells.shape[0], max(size, 1024)  # It is added up in blocks, since a float32 counter stops at 2²⁴.
+    # It is added up in blocks, since a float32 counter stops at 2²⁴.
+    n, length = cells.shape[0], jax.core.max_dim(size, 1024)
     blocks = jnp.arange(n, dtype=jnp.int32) // length
     return jnp.zeros((-(-n // length), size), weights.dtype).at[blocks, cells].add(weights).sum(0)
 
