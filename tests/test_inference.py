@@ -11,7 +11,7 @@ from scipy import optimize, sparse, special, stats
 from support import by_precision, labelled
 
 import jaxlin
-from jaxlin import inference, logistic, softmax
+from jaxlin import inference, logistic, one_hot, pca, pipeline, softmax, standardize
 from jaxlin._core.status import Status
 from jaxlin.inference import _fitted, _wald
 
@@ -188,6 +188,16 @@ def test_a_model_matrix_gives_the_table_of_statsmodels(fit_intercept):
     assert list(table.term) == list(matrix) and [term.is_intercept for term in summary.terms] == [True, False, False]
     assert_allclose(table[["coefficient", "std_error", "p"]].T, [peer.params, peer.bse, peer.pvalues], rtol=2e-3)
     assert_allclose(summary.statistics[7:10], [-2 * peer.llf, -2 * peer.llnull, peer.aic], rtol=1e-5)
+
+
+def test_the_summary_of_a_pipeline_names_the_coded_columns():
+    table = X.assign(PSI=np.where(X.PSI == 1, "yes", "no"))
+    params, _ = pipeline.chain(one_hot, standardize, logistic).fit(table, Y)
+    found = pd.DataFrame(inference.summary(params, table.iloc[:, ::-1], Y).rows)[1:]
+    assert list(found.term) == ["GPA", "TUCE", "PSI_yes"]
+    assert_allclose(found.std_error, sm.Logit(Y, sm.add_constant(X)).fit(disp=0).bse[1:] * X.std(ddof=0), rtol=1e-3)
+    with pytest.raises(jaxlin.InputError, match="bootstrap"):
+        inference.summary(pipeline.chain(pca, logistic).fit(X, Y)[0], X, Y)
 
 
 def test_the_null_fit_has_an_intercept_only_if_the_columns_span_one():

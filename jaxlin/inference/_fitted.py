@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin import logistic, softmax
-from jaxlin._core import arguments, ladder, names, sampling
+from jaxlin import logistic, pipeline, softmax
+from jaxlin._core import arguments, frames, ladder, names, sampling, tables
 from jaxlin._core.errors import InputError
 from jaxlin._core.frames import Columns
 from jaxlin._core.types import Array, Data, Params
@@ -71,6 +71,15 @@ def convert(
     firth: bool,
 ) -> Fitted:
     """The arguments of `inference.wald`, in its order."""
+    if pipeline.is_fitted(params):
+        tables.require_same_order(frames.row_index(X), frames.row_index(y), "X and y")
+        last = pipeline.last_step(params, X, sample_weight=sample_weight)
+        if last.model not in (logistic, softmax) or not last.keeps_columns:
+            raise InputError(
+                "These formulas hold for a pipeline that ends in logistic or softmax, and whose other steps only code, "
+                "fill or scale columns. For any other, use inference.bootstrap."
+            )
+        params, X = names.with_columns(last.params, last.columns), last.X
     if isinstance(params, Mapping) and np.ndim(params.get("w", 0)) == 2:
         found, table = arguments.fitted(params, X, "softmax", softmax.AXES, sparse=True)
         family, targets = softmax.family(len(found["b"])), arguments.targets(y, "y", table)

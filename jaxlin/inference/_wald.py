@@ -57,6 +57,7 @@ def wald(
     Parameters
     ----------
     params : from `logistic.fit` or `softmax.fit`
+        Or from a pipeline whose other steps only code, fill or scale columns. The results are then its last step's.
     X : shape (n, d)
     y : shape (n,), or (n, K) for soft labels
     kind : "classical" or "sandwich", optional
