@@ -25,6 +25,7 @@ def folder(tmp_path, monkeypatch):
     """An empty store, with nothing in memory."""
     monkeypatch.setenv("JAXLIN_CACHE_DIR", str(tmp_path))
     programs._slot.cache_clear()
+    store._initialise_lapack()
     return tmp_path / "programs"
 
 
@@ -47,7 +48,7 @@ def test_the_ladder_wastes_little_on_large_data_and_has_few_rungs(rng):
     for n, d in np.exp(rng.uniform([9, 4], [15, 9], (500, 2))).astype(int).tolist():
         rows, columns = ladder.shape(n, d, 1)
         assert n <= rows <= 1.125 * n and d <= columns <= 1.0625 * d or n * d <= 1 << 19
-    assert len({ladder.shape(n, d, 1) for n in range(1, 5000, 7) for d in range(1, 17)}) <= 8
+    assert len({ladder.shape(n, d, 1) for n in range(1, 5000, 7) for d in range(1, 17)}) <= 10
 
 
 def test_a_sweep_is_stored_and_pads_its_lanes(folder):

@@ -83,10 +83,12 @@ def test_columns_that_float32_cannot_tell_apart(kind, n, rng):
 @pytest.mark.parametrize("options", [{"l1": 0.01}, {"l2": 0.01}, {"firth": True}], ids=str)
 @pytest.mark.parametrize("n", [500, 30_000])
 def test_a_slight_penalty_does_not_hide_a_difference_of_times(options, n, rng):
-    X, benign, y = times("start and end", n, rng)
-    found = logistic.predict_proba(logistic.fit(X[:, :2] / 1e3, y, **options)[0], X[:, :2] / 1e3)
-    expected = reference_fit(benign[:, :2], y)
-    assert_allclose(found, expit(benign[:, :2] @ expected["w"] + expected["b"]), atol=0.02 if n == 500 else 1e-3)
+    start, length = 1.7e9 + rng.integers(0, 1e8, n), rng.exponential(100, n)
+    X, benign = np.c_[start, start + length], np.c_[start / 1e8 - 17, length / 100]
+    y = (benign[:, 1] - 1 + rng.logistic(size=n) > 0).astype(int)
+    found, expected = logistic.predict_proba(logistic.fit(X, y, **options)[0], X), reference_fit(benign, y)
+    bias = 10 / n if "firth" in options else 0
+    assert_allclose(found, expit(benign @ expected["w"] + expected["b"]), atol=1e-3 + bias)
 
 
 def test_a_traced_fit_is_right_or_says_that_it_needs_x64(rng):

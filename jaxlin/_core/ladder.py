@@ -19,7 +19,7 @@ def shape(n: int, d: int | None, cost: float) -> tuple[int, int]:
     if work > _CHEAP:
         return rung(n, 8), rung(d or 1, 16)
     if work > _FREE:
-        return rung(n, 4), rung(d or 1, 4, least_step=4)
+        return rung(n, 4), rung(d or 1, 4, least_step=8)
     columns = 1 if d is None else max(_FEWEST_COLUMNS, rung(d, 2))
     return rung(max(n, int(_FREE / (columns * cost))), 2), columns
 

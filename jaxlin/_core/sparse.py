@@ -24,16 +24,22 @@ class Runs(NamedTuple):
     A product is then a few gathers and a short sorted sum, which XLA does ten times faster than one long scatter.
     """
 
-    values: jax.Array  #: (length, R)
-    others: jax.Array  #: (length, R) each entry's place along its line
+    values: jax.Array  #: (R, length)
+    others: jax.Array  #: (R, length) each entry's place along its line
     lines: jax.Array  #: (R,) rising; past the last line for a run that is only padding
+
+    def each(self) -> list[tuple[jax.Array, jax.Array]]:
+        """The values (R,) and the `others` at each place along the runs. Sums over this list fuse into one kernel."""
+        return [(self.values[:, j], self.others[:, j]) for j in range(self.values.shape[1])]
 
     def times(self, vectors: jax.Array, n_lines: int) -> jax.Array:
         """Each line's products (k, n_lines) with the `vectors` (k, size of a line)."""
+        # XLA would fuse whatever makes the vectors into every gather, and only a `cond` stops it.
+        flat = jax.lax.cond(jax.lax.optimization_barrier(True), lambda v: v.T.ravel(), lambda v: -v.ravel(), vectors)
         if len(vectors) == 1:
-            return self.totals(sum(v * _take(vectors[0], o) for v, o in zip(*self[:2])), n_lines)[None]
-        across = jax.lax.optimization_barrier(vectors.T)
-        return self.totals(sum(v[:, None] * _take(across, o) for v, o in zip(*self[:2])), n_lines).T
+            return self.totals(sum(v * _take(flat, o) for v, o in self.each()), n_lines)[None]
+        across = flat.reshape(-1, len(vectors))
+        return self.totals(sum(v[:, None] * _take(across, o) for v, o in self.each()), n_lines).T
 
     def totals(self, sums: Array, n_lines: int) -> jax.Array:
         """From a value for each run (R, ...) to their total on each line."""
@@ -86,12 +92,13 @@ class Sparse:
         starts = np.concatenate([[0], np.cumsum(np.asarray(self.row_sizes))], dtype=np.int32)
         return csr_array((np.asarray(self.entries), np.asarray(self.column_of), starts), self.shape)
 
-    def by_row(self) -> Runs:
-        return _runs(self.entries, self.column_of, self.row_sizes)
+    def by_row(self, clean: bool = False) -> Runs:
+        """The rows as runs. With `clean`, what is not finite becomes zero."""
+        return _runs(self.entries, None, self.column_of, self.row_sizes, clean)
 
-    def by_column(self) -> Runs:
-        assert self.order is not None
-        return _runs(_take(self.entries, self.order), self.row_of, self.column_sizes)
+    def by_column(self, clean: bool = False) -> Runs:
+        """The columns as runs."""
+        return _runs(self.entries, self.order, self.row_of, self.column_sizes, clean)
 
 
 def is_sparse(data: Data) -> bool:
@@ -178,7 +185,7 @@ def _float_type(dtype: np.dtype) -> np.dtype:
     return arrays.FLOAT32 if dtype.kind not in "biu" and dtype.itemsize <= 4 else arrays.FLOAT64
 
 
-def _runs(values: Array, others: Array, sizes: Array) -> Runs:
+def _runs(values: Array, order: Array | None, others: Array, sizes: Array, clean: bool) -> Runs:
     n_lines, n_entries = len(sizes), len(values)
     length = min(1 << int(math.log2(max(n_entries / n_lines / 3, 1))), _LONGEST_RUN)
     n_runs = max((n_entries + (length - 1) * min(n_lines, n_entries)) // length, 1)
@@ -188,10 +195,11 @@ def _runs(values: Array, others: Array, sizes: Array) -> Runs:
         jnp.zeros(n_runs, jnp.int32).at[run_ends].add(1, mode="drop", indices_are_sorted=True).cumsum(dtype=jnp.int32)
     )
     start = _take(ends - sizes - (run_ends - counts) * length, lines) + jnp.arange(n_runs, dtype=jnp.int32) * length
-    places = start[None] + jnp.arange(length, dtype=jnp.int32)[:, None]
-    real = (places < _take(ends, lines)[None]) & (lines < n_lines)[None]
-    values, others = (jnp.where(real, _take(array, places), 0) for array in (values, others))
-    return jax.lax.optimization_barrier(Runs(values, others, lines))
+    places = start[:, None] + jnp.arange(length, dtype=jnp.int32)[None]
+    real = (places < _take(ends, lines)[:, None]) & (lines < n_lines)[:, None]
+    values = _take(values, places if order is None else _take(order, places))
+    values = jnp.where(real & jnp.isfinite(values) if clean else real, values, 0)
+    return jax.lax.optimization_barrier(Runs(values, _take(others, places), lines))
 
 
 def _take(array: Array, places: Array) -> jax.Array:

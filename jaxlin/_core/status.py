@@ -172,11 +172,11 @@ def of_rounding(result: Array, rounding: Array) -> Array:
 
 
 def poison(tree: T, keep: Array) -> T:
-    """Turn every leaf into NaN unless `keep`. It multiplies, so that gradients turn into NaN too."""
+    """Turn every float into NaN unless `keep`. It multiplies, so that gradients turn into NaN too."""
     xp = arrays.namespace(keep)
     if xp is np and np.all(keep):
         return tree
-    return jax.tree.map(lambda x: x * xp.where(keep, xp.ones((), x.dtype), np.nan), tree)
+    return jax.tree.map(lambda x: x * xp.where(keep, xp.ones((), x.dtype), np.nan) if arrays.is_float(x) else x, tree)
 
 
 def most_likely(scores: Array) -> Array:

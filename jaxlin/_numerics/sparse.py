@@ -64,12 +64,8 @@ class SparseRows(Design):
 
     def estimate_columns(self) -> tuple[jax.Array, jax.Array]:
         # Distances are taken from the heaviest row, so that those of a constant column are exactly zero.
-        runs, ones = self.X.by_row, jnp.ones_like(self.scale)
-        pivot = (
-            jnp.zeros_like(ones)
-            .at[runs.others]
-            .add(jnp.where((runs.lines == self.share.argmax())[None], runs.values, 0))
-        )
+        ones = jnp.ones_like(self.scale)
+        pivot = self._dense_rows(self.share.argmax().astype(jnp.int32), 1, 1)[0]
         mean = pivot + self.replace(centre=pivot, scale=ones)._column_means(lambda z: z)
         return mean, self.replace(centre=mean, scale=ones)._column_means(jnp.abs)
 
@@ -79,21 +75,16 @@ class SparseRows(Design):
     def sum_blocks(
         self, term: Callable[..., PyTree], *args: PyTree, rows: int = 32, stride: int = 1, largest: bool = False
     ) -> PyTree:
-        (n, d), runs = self.shape, self.X.by_row
+        n, d = self.shape
         kept = -(-n // stride)
 
         def reduce(column: Tuning) -> PyTree:
             count = -(-kept // max(rows, min(column.block, _MOST_BLOCK) // d))
             length = -(-kept // count)
-            most = min(length * stride * -(-d // len(runs.values)), len(runs.lines))
 
             def block(i: jax.Array) -> PyTree:
                 first = i * length * stride
-                start = jnp.minimum(jnp.searchsorted(runs.lines, first), len(runs.lines) - most)
-                values, others, lines = (jax.lax.dynamic_slice_in_dim(a, start, most, a.ndim - 1) for a in runs)
-                place, skipped = jnp.divmod(lines - first, stride)
-                place = jnp.where((place >= 0) & (skipped == 0), place, length)
-                X = jnp.zeros((length, d), self.dtype).at[place[None], others].add(values, mode="drop")
+                X = self._dense_rows(first, length, stride)
                 at = first + jnp.arange(length, dtype=jnp.int32) * stride
                 share, spoiled, targets = jax.tree.map(
                     lambda a: a.at[at].get(mode="fill", fill_value=0), (self.share, self.X.spoiled, self.targets)
@@ -105,6 +96,16 @@ class SparseRows(Design):
             return loop.accumulate(block, count, jnp.maximum if largest else jnp.add)
 
         return tuning.by_platform(reduce)
+
+    def _dense_rows(self, first: jax.Array, count: int, stride: int) -> jax.Array:
+        """`count` rows of X, one in `stride` from the `first`."""
+        runs, d = self.X.by_row, self.shape[1]
+        most = min(count * stride * -(-d // runs.values.shape[1]), len(runs.lines))
+        start = jnp.minimum(jnp.searchsorted(runs.lines, first), len(runs.lines) - most)
+        values, columns, lines = (jax.lax.dynamic_slice_in_dim(part, start, most) for part in runs)
+        place, skipped = jnp.divmod(lines - first, stride)
+        place = jnp.where((place >= 0) & (skipped == 0), place, count)
+        return jnp.zeros((count, d), self.dtype).at[place[:, None], columns].add(values, mode="drop")
 
     def _times(self, runs: Runs, vectors: jax.Array, n_lines: int) -> jax.Array:
         def product(runs: Runs, vectors: jax.Array) -> jax.Array:
@@ -120,21 +121,22 @@ class SparseRows(Design):
     def _column_means(self, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
         """Σ share function(z) for each column, over its stored entries and its zeros."""
         runs, d = self.X.by_column, self.shape[1]
-        if runs is None:  # Each entry is then a run of its own, and the sums are scattered.
-            lines = jnp.broadcast_to(self.X.by_row.lines[None], self.X.by_row.values.shape)
-            values, rows, columns = (a.reshape(1, -1) for a in (self.X.by_row.values, lines, self.X.by_row.others))
-            columns = columns[0]
+
+        def sums(values: jax.Array, rows: jax.Array, columns: jax.Array) -> tuple[jax.Array, ...]:
+            share = jnp.where(values != 0, self.share.at[rows].get(mode="clip"), 0)
+            centre, scale = (array.at[columns].get(mode="clip") for array in (self.centre, self.scale))
+            terms = share * function(jnp.where(share != 0, (values - centre) / scale, 0))
+            return terms, share, (share != 0).astype(jnp.int32)
+
+        if runs is None:  # Without an index by column, the sums are scattered.
+            values, columns, rows = self.X.by_row
+            parts = sums(values, jnp.broadcast_to(rows[:, None], values.shape), columns)
+            stored, weight, count = (jnp.zeros(d, part.dtype).at[columns].add(part, mode="drop") for part in parts)
         else:
-            values, rows, columns = runs
-
-        def total(terms: jax.Array) -> jax.Array:
-            return jax.ops.segment_sum(sum(terms), columns, d, indices_are_sorted=runs is not None)
-
-        share = jnp.where(values != 0, self.share.at[rows].get(mode="clip"), 0)
-        centre, scale = (array.at[columns].get(mode="clip")[None] for array in (self.centre, self.scale))
-        stored = total(share * function(jnp.where(share != 0, (values - centre) / scale, 0)))
-        is_full = total((share != 0).astype(jnp.int32)) == (self.share != 0).sum(dtype=jnp.int32)
-        zeros = jnp.where(is_full, 0, self.share.sum() - total(share))
+            parts = sums(runs.values, runs.others, runs.lines[:, None])
+            stored, weight, count = (runs.totals(sum(part[:, j] for j in range(part.shape[1])), d) for part in parts)
+        is_full = count == (self.share != 0).sum(dtype=jnp.int32)
+        zeros = jnp.where(is_full, 0, self.share.sum() - weight)
         found = stored + zeros * function(jnp.where(is_full, 0, -self.centre / self.scale))
         return found * jnp.where((self.X.spoiled & (self.share != 0)).any(), jnp.nan, 1).astype(self.dtype)
 
@@ -143,13 +145,14 @@ def design_of(X: jax.Array | Sparse, share: jax.Array, targets: PyTree = None) -
     """The design of dense or sparse X (n, d) as it is: not yet centred or scaled."""
     if not isinstance(X, Sparse):
         return dense(X, share, targets)
-    (n, d), raw = X.shape, X.by_row()
-    finite = jnp.isfinite(raw.values)
-    spoiled = raw.totals((~finite).any(0).astype(jnp.int32), n) > 0
-    clean = X.with_entries(jnp.where(jnp.isfinite(X.entries), X.entries, 0))
-    by_row, by_column = (
-        raw._replace(values=jnp.where(finite, raw.values, 0)),
-        None if X.order is None else clean.by_column(),
-    )
+    n, d = X.shape
+    by_row, by_column = X.by_row(clean=True), None if X.order is None else X.by_column(clean=True)
+
+    def spoiled_rows() -> jax.Array:
+        places = jnp.arange(len(X.entries), dtype=jnp.int32)
+        rows = jnp.searchsorted(jnp.cumsum(X.row_sizes, dtype=jnp.int32), places, side="right")
+        return jnp.zeros(n, bool).at[rows].max(~jnp.isfinite(X.entries), mode="drop")
+
+    spoiled = loop.otherwise(jnp.isfinite(X.entries.sum()), jnp.zeros(n, bool), spoiled_rows)
     entries = _Entries(by_row, by_column, X.row_sizes, X.column_sizes, spoiled)
     return SparseRows(entries, share, jnp.zeros(d, X.dtype), jnp.ones(d, X.dtype), targets, in_place=True)
