@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Self
 
+import jax
 import numpy as np
 from scipy import sparse
 from sklearn.base import (
@@ -237,7 +238,7 @@ class FastICA(_Reducer):
                 n_components=k,
                 contrast=self._contrast(),
                 algorithm=self.algorithm,
-                key=np.array([0, seed], np.uint32),
+                key=jax.device_put(np.array([0, seed], np.uint32)),
                 # scikit-learn bounds 1 - cos(angle), which is half the square of the angle.
                 tol=None if tol >= DEFAULT_TOL else min((2 * tol) ** 0.5, 3e-4 if X.dtype == np.float32 else 1e-5),
                 max_iter=min(_PASSES_PER_ITERATION * max_iter, 2**31 - 1),
