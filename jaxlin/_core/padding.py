@@ -25,7 +25,8 @@ Lanes = tuple[tuple[int | None, ...], ...]
 class Layout(NamedTuple):
     """How a program spells its arrays."""
 
-    axes: tuple[tuple[str, str], ...]  #: by the name of a parameter, field or key. The innermost name counts.
+    #: By the name of a parameter, field or key. The innermost name counts, and "params.weights" before "weights".
+    axes: tuple[tuple[str, str], ...]
     parameters: tuple[str, ...]
 
 
@@ -104,7 +105,8 @@ def _spell(tree: TreeDef, layout: Layout) -> tuple[str, ...]:
     def letters(path: tuple) -> str:
         names = [getattr(step, "name", getattr(step, "key", None)) for step in path]
         names[0] = names[0] or layout.parameters[path[0].idx]
-        return next((known[name] for name in reversed(names) if name in known), "")
+        entries = [entry for name in reversed(names) for entry in (f"{names[0]}.{name}", name)]
+        return next((known[entry] for entry in entries if entry in known), "")
 
     return tuple(letters(path) for path, _ in jax.tree.leaves_with_path(tree.unflatten([0] * tree.num_leaves)))
 
