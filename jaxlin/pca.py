@@ -11,31 +11,33 @@ scale : (k,)
     The root of the explained variance, by which whitening divides.
 """
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin import _inputs, _linalg, _reducer, _status
-from jaxlin._axes import Found
 from jaxlin._core import arguments, arrays, names, status
 from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
 from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.tables import Table
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
-from jaxlin._moments import Moments
-from jaxlin._numerics import design, loop, moments, optimizers, spectrum
+from jaxlin._numerics import design, linalg, loop, moments, optimizers
+from jaxlin._numerics.moments import Moments
 from jaxlin._numerics.sparse import MOST_GRAM_COLUMNS, design_of
 from jaxlin._numerics.spectrum import Axes
-from jaxlin._solvers import eigen, reduction, sensitivity
+from jaxlin._solvers import eigen, host_eigen, reduction, sensitivity
 from jaxlin._solvers import outliers as _outliers
 from jaxlin._solvers.outliers import Outliers
 
 TRAITS = Traits(numbers=("variance", "ddof"), sizes=("n_components", "variance"), nested="n_components")
 AXES = {"mean": "d", "components": "kd", "explained_variance": "k", "explained_variance_ratio": "k", "scale": "k"}
+
+#: The params and the info, and the number of components within the rank that are kept.
+_Fitted = tuple[tuple[Params, Info], jax.Array]
+_SHARE = arguments.Range("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 
 
 def init(X: Data, *, n_components: int, key: jax.Array | None = None, sample_weight: Data | None = None) -> Params:
@@ -101,15 +103,19 @@ def fit(
     """
     table = arguments.matrix(X, sparse=True)
     weights, (n, d) = arguments.weights(sample_weight, table), table.shape
-    variance, ddof, k = eigen.options(table.shape, n_components, variance, ddof)
+    if n_components is not None and variance is not None:
+        raise InputError("Pass n_components or variance, not both.")
+    if isinstance(n_components, float) and 0 < n_components < 1:
+        raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
+    variance = None if variance is None else arguments.number(variance, "variance", _SHARE)
+    ddof, k = arguments.number(ddof, "ddof", arguments.NOT_NEGATIVE), reduction.component_count(n_components, (n, d))
     if table.is_sparse and n_components is None and d > MOST_GRAM_COLUMNS:
         raise InputError(
             f"X is sparse and has {d} columns, so all its components would be too large. Pass n_components."
         )
     if isinstance(ddof, np.ndarray) and isinstance(weights, np.ndarray) and ddof and ddof >= weights.sum():
         raise InputError(f"ddof must be below the total weight of the rows, {weights.sum():g}, but is {ddof:g}.")
-    solve = _FITS["k" if k < min(n, d) else "d" if d <= n else "n"]
-    params, info, count = solve(table, weights, table.resolution, variance, ddof, k=k if k < min(n, d) else None)
+    (params, info), count = _solve(table, weights, variance, ddof, k)
     return names.with_columns(params if variance is None else reduction.trim(params, count, AXES), table.columns), info
 
 
@@ -184,6 +190,23 @@ def align(params: Params, reference: Params) -> Params:
     return names.with_columns(_align(found, other["components"]), names.columns_of(params))
 
 
+def _solve(X: Table, weights: Array, variance: Array | None, ddof: Array, k: int) -> _Fitted:
+    """The fit from the host's covariance if that is provably accurate, and otherwise from a compiled program."""
+    is_hard = False
+    if host_eigen.serves(X, k, (weights, variance, ddof)):
+        with np.errstate(all="ignore"):
+            for spread, found in host_eigen.attempts(X, weights, k):
+                axes, accurate = _select(found, variance)
+                left_over, is_clear = _left_over(axes, found, spread)
+                if accurate and is_clear:
+                    n = weights.sum(dtype=float) if ddof else 1
+                    return _deliver(X, axes, spread, n / (n - ddof), left_over)
+                is_hard = True
+    n, d = X.shape
+    solve, count = (_FITS["k"], k) if k < min(n, d) else (_FITS["d" if d <= n else "n"], None)
+    return solve(X, weights, X.resolution, variance, ddof, k=count, fallback=is_hard)
+
+
 def _fit(
     X: jax.Array | Sparse,
     weights: jax.Array,
@@ -193,30 +216,27 @@ def _fit(
     *,
     k: int | None,
     fallback: bool,
-) -> Outcome[tuple[Params, Info, jax.Array]]:
+) -> Outcome[_Fitted]:
     share, n, valid = design.shares(weights)
     rows, k = design_of(X, share), k or min(X.shape)
     spread = moments.measure(rows, eigen.needs_covariance(rows, k), fallback)
-    code = reduction.screen(valid, spread, (~eigen.in_range(n, variance, ddof), Status.BAD_OPTION))
+    in_range = _SHARE.holds(variance) & (ddof >= 0) & (ddof < n)
+    code = reduction.screen(valid, spread, (~in_range, Status.BAD_OPTION))
 
     # The axes are the leading eigenvectors of the covariance of Z.
     Z = rows.replace(centre=spread.mean, scale=spread.common_unit)
     found = eigen.principal(rows, spread, Z.scale, eigen.rank_noise(spread, resolution), k, code == Status.OK, fallback)
-    axes, kept, accurate = eigen.select(found, spread, variance)
+    axes, accurate = _select(found, variance)
     axes = sensitivity.of_axes(axes, Z)
 
-    # The loss is the variance that they leave over. Where that difference cancels, the rows have to give it.
-    total = eigen.total_variance(spread)
-    is_whole = (axes.deviations > 0).sum(dtype=jnp.int32) >= eigen.rank_bound(rows, spread)
-    left_over = jnp.where(is_whole, 0, total - (axes.deviations**2).sum())
-    is_clear = is_whole | (left_over > spectrum.least_share(Z.dtype) / 2 * total) | (code != Status.OK)
-    if fallback:
+    left_over, is_clear = _left_over(axes, found, spread)
+    if fallback:  # Where the difference cancels, the rows have to give it.
         rough, fixed = jax.lax.stop_gradient((left_over, (axes.vectors, Z, X)))
-        exact = loop.otherwise(is_clear, rough, lambda: _mean_residual(*fixed))
+        exact = loop.otherwise(is_clear | (code != Status.OK), rough, lambda: _mean_residual(*fixed))
         left_over = exact + (left_over - rough)
     failure = Status.NEEDS_X64 if Z.dtype == jnp.float32 else Status.NO_CONVERGENCE
     code = status.first_failure(code, (~(accurate & (is_clear | fallback)), failure))
-    return eigen.conclude(axes, spread, n / (n - ddof), kept, code, found.passes, left_over)
+    return _conclude(axes, spread, n / (n - ddof), left_over, code, found.passes)
 
 
 #: With every component kept, they number as many as the rows or the columns, and are padded and trimmed like those.
@@ -224,6 +244,68 @@ _FITS = {
     count: program({name: axes.replace("k", count) for name, axes in AXES.items()} | {"X": "nd", "weights": "n"})(_fit)
     for count in "knd"
 }
+
+
+def _select(found: eigen.Found, variance: Array | None) -> tuple[Axes, Array]:
+    """The axes with their signs fixed, and whether those that are kept are accurate.
+
+    Axes that `variance` drops are zero. Without it, those past the rank complete an orthonormal set.
+    """
+    V, deviations = found.axes
+    xp = arrays.namespace(V)
+
+    def completed() -> Array:
+        """Householder's row j has no entry in constant columns after the jth, and so none in padding."""
+        return xp.where(deviations[:, None] > 0, V, xp.linalg.qr(V.T)[0].T)
+
+    if variance is None:
+        is_full = deviations[-1] > 0
+        V = jax.lax.cond(is_full, lambda: V, completed) if xp is jnp else V if is_full else completed()
+        return Axes(V * linalg.signs(V), deviations), found.accurate.all()
+    left_over = xp.triu(xp.broadcast_to(deviations**2, (len(V),) * 2)).sum(1)
+    kept = (left_over >= (1 - variance) * left_over[0]) & (deviations > 0)
+    accurate = found.accurate | (left_over < (1 - variance - 1e-5) * left_over[0])
+    return Axes(xp.where(kept[:, None], V * linalg.signs(V), 0), xp.where(kept, deviations, 0)), accurate.all()
+
+
+def _left_over(axes: Axes, found: eigen.Found, spread: Moments) -> tuple[Array, Array]:
+    """The loss, which is the variance that the axes leave over, and whether it stands clear of rounding."""
+    total, is_whole = _total_variance(spread), (axes.deviations > 0).sum(dtype=np.int32) >= found.most
+    left_over = arrays.namespace(total).where(is_whole, 0, total - (axes.deviations**2).sum())
+    return left_over, is_whole | (left_over > found.least_share / 2 * total)
+
+
+def _total_variance(spread: Moments) -> Array:
+    return (arrays.namespace(spread.unit).where(spread.varies, spread.scale / spread.common_unit, 0) ** 2).sum()
+
+
+def _describe(axes: Axes, spread: Moments, correction: Array = 1.0) -> Params:
+    """The params of axes in the columns' common unit. The variances are multiplied by `correction`."""
+    scale = axes.deviations * spread.common_unit[0] * correction**0.5
+    return {
+        "mean": spread.mean,
+        "components": axes.vectors,
+        "explained_variance": scale**2,
+        "explained_variance_ratio": axes.deviations**2 / _total_variance(spread),
+        "scale": scale,
+    }
+
+
+def _conclude(
+    axes: Axes, spread: Moments, correction: Array, left_over: Array, code: Array, passes: Array
+) -> Outcome[_Fitted]:
+    params, unit, xp = _describe(axes, spread, correction), spread.common_unit[0], arrays.namespace(left_over)
+    scale, error = params["scale"], _score_errors(params, spread.size, spread.unit)
+    out_of_range = (scale > 0) & ((scale < 1e-18) | (scale > 1e18))  # Its square is, in float32.
+    error = xp.where(out_of_range, xp.maximum(error, status.TRACED_ROUNDING), error).max()
+    outcome = status.conclude(params, code, passes, left_over * unit * unit, error)
+    return Outcome((outcome.value, (scale > 0).sum(dtype=np.int32)), *outcome[1:])
+
+
+@program(numpy=True)
+def _deliver(X: Array, axes: Axes, spread: Moments, correction: Array, left_over: Array) -> Outcome[_Fitted]:
+    """The host's answer, in the precision that X and its rounding call for."""
+    return _conclude(axes, spread, correction, left_over, np.int32(Status.OK), 1)
 
 
 def _mean_residual(components: jax.Array, Z: design.Design, X: jax.Array | Sparse) -> jax.Array:
@@ -244,7 +326,7 @@ def _nearest(components: jax.Array, X: jax.Array | Sparse, weights: jax.Array) -
     vectors = basis.T * jnp.sign(jnp.diagonal(factor))[:, None]
     scores = design.present(share, rows.replace(centre=spread.mean, scale=spread.common_unit).matmul(vectors).T)
     code = reduction.screen(valid, spread)
-    params = eigen.describe(Axes(vectors, jnp.sqrt(share @ scores**2)), spread)
+    params = _describe(Axes(vectors, jnp.sqrt(share @ scores**2)), spread)
     return Outcome(status.poison(params, code == Status.OK), code)
 
 
@@ -310,59 +392,18 @@ def _whitening(params: Params) -> Array:
     return params["components"] * xp.where(null, 0, 1 / xp.where(null, 1, params["scale"]))[:, None]
 
 
-def _rounding(params: Params, whiten: bool) -> Array:
-    """float32's error in the scores, relative to their deviations."""
+def _score_errors(params: Params, size: Array, spread: Array, whiten: bool = False) -> Array:
+    """float32's relative error in each score (k,), for columns whose values have this `size` and `spread` (d,).
+
+    Smooth spectra run into the rounding of any float32 data. So unless the scores are whitened, only an error that is
+    due to a large offset counts as enough to fail a traced call.
+    """
+    xp, whitening = arrays.namespace(size), _whitening(params)
+    error, centred = reduction.rounding(whitening, size), reduction.rounding(whitening, spread)
+    return error if whiten else xp.where(error > 10 * centred, error, xp.minimum(error, status.TRACED_ROUNDING))
+
+
+def _rounding(params: Params, whiten: bool) -> jax.Array:
+    """The largest of `_score_errors`, from the params alone."""
     spread = jnp.abs(params["components"] * params["scale"][:, None]).max(0)
-    size = jnp.hypot(params["mean"], spread)
-    return (reduction.rounding(_whitening(params), size) if whiten else eigen.rounding(params, size, spread)).max()
-
-
-# The last steps of PCA, as streaming still calls them.
-_SHAPES = {"mean": "d", "components": "kd", "explained_variance": "k", "explained_variance_ratio": "k", "scale": "k"}
-
-
-def _options(shape: tuple[int, int], dtype: Any, n_components: int | None, variance: Data, ddof: Data) -> Any:
-    if n_components is not None and variance is not None:
-        raise InputError("Pass n_components or variance, not both.")
-    if isinstance(n_components, float) and 0 < n_components < 1:
-        raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
-    share = None if variance is None else _inputs.number(variance, "variance", dtype)
-    return (share, _inputs.number(ddof, "ddof", dtype)), _reducer.component_count(n_components, shape)
-
-
-def _select(axes: Axes, variance: jax.Array | None) -> tuple[Axes, jax.Array]:
-    """Fix the signs, and zero the components that the variance threshold drops."""
-    vectors, deviations = axes.vectors * _linalg.signs(axes.vectors), axes.deviations
-    if variance is None:
-        return Axes(vectors, deviations), jnp.int32(len(vectors))
-    left_over = jax.lax.cumsum(deviations**2, reverse=True)
-    kept = (left_over >= (1 - variance) * left_over[0]) & (deviations > 0)
-    return Axes(jnp.where(kept[:, None], vectors, 0), jnp.where(kept, deviations, 0)), kept.sum()
-
-
-def _conclude(
-    found: Found, moments: Moments, n: jax.Array, valid: jax.Array, variance: Any, ddof: jax.Array
-) -> tuple[Params, Info]:
-    axes, n_iter, final = found
-    params = _describe(axes, moments, n / (n - ddof))
-    total = _total_variance(moments)
-    unit = moments.frame.common_unit[0]
-    left_over = jnp.maximum(total - (axes.deviations**2).sum(), 0) * unit * unit
-    in_range = (ddof >= 0) & (ddof < n) & (True if variance is None else (variance > 0) & (variance <= 1))
-    status = _reducer.screen(valid, moments.frame, (~in_range, Status.BAD_OPTION), final=final)
-    return _status.finish(params, status, n_iter, left_over)
-
-
-def _describe(axes: Axes, moments: Moments, correction: Any = 1.0) -> Params:
-    scale = axes.deviations * moments.frame.common_unit[0] * correction**0.5
-    return {
-        "mean": moments.mean,
-        "components": axes.vectors,
-        "explained_variance": scale**2,
-        "explained_variance_ratio": axes.deviations**2 / _total_variance(moments),
-        "scale": scale,
-    }
-
-
-def _total_variance(moments: Moments) -> jax.Array:
-    return (jnp.where(moments.frame.varies, moments.scale / moments.frame.common_unit, 0) ** 2).sum()
+    return _score_errors(params, jnp.hypot(params["mean"], spread), spread, whiten).max()

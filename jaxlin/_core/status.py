@@ -196,10 +196,11 @@ def conclude(
     allow_unconverged: bool = False,
 ) -> Outcome[tuple[Params, Info]]:
     """The last line of a fit's program: the params and the loss are NaN unless it succeeded."""
-    status = jnp.asarray(first_failure(status, of_rounding(loss, rounding)))
+    xp = arrays.namespace(loss)
+    status = xp.asarray(first_failure(status, of_rounding(loss, rounding)))
     ok = status == Status.OK
     params, loss = poison((params, loss), ok | (status == Status.NO_CONVERGENCE) if allow_unconverged else ok)
-    return Outcome((params, Info(ok, status, jnp.asarray(n_iter, jnp.int32), loss)), status, rounding)
+    return Outcome((params, Info(ok, status, xp.asarray(n_iter, np.int32), loss)), status, rounding)
 
 
 def finite(value: Array, status: Array | None = None, rounding: Array = 0.0) -> Outcome[Array]:

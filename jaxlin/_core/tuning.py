@@ -28,6 +28,7 @@ class Tuning(NamedTuple):
     pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
     iterate_from: int  #: the fewest rows and columns, in blocks of vectors, for which PCA first iterates on X itself
     unthreaded_eigh: int  #: on a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's
+    pca_on_host: bool  #: whether an eager PCA of tall host data forms its covariance in NumPy
 
 
 CPU = Tuning(
@@ -44,6 +45,7 @@ CPU = Tuning(
     pls_gram_columns=25,
     iterate_from=16,
     unthreaded_eigh=64,
+    pca_on_host=True,
 )
 ACCELERATOR = Tuning(
     block=1 << 40,
@@ -59,6 +61,7 @@ ACCELERATOR = Tuning(
     pls_gram_columns=100,
     iterate_from=128,
     unthreaded_eigh=512,
+    pca_on_host=False,
 )
 
 #: True while tracing a program that is compiled for this machine's CPU and for nothing else.

@@ -68,7 +68,7 @@ def append(matrix: jax.Array, column: Array) -> jax.Array:
 
 def diagonal(matrix: jax.Array) -> jax.Array:
     """`jnp.diagonal` of a square matrix as a slice, which needs no kernel of its own."""
-    return jax.lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+    return matrix.ravel()[:: len(matrix) + 1]
 
 
 def is_null(deviation: jax.Array, directions: jax.Array, noise: jax.Array) -> jax.Array:
@@ -92,11 +92,10 @@ def signs(vectors: jax.Array) -> jax.Array:
 
     Near ties go to the lowest index, so that rounding cannot flip a component.
     """
-    size = jnp.abs(vectors)
-    priority = 2 * jax.lax.broadcasted_iota(jnp.int32, vectors.shape, vectors.ndim - 1) + (vectors < 0).astype(
-        jnp.int32
-    )
-    leader = jnp.where(size >= 0.999 * size.max(-1, keepdims=True), priority, 2**30).min(-1, keepdims=True)
+    xp, size = arrays.namespace(vectors), abs(vectors)
+    places = 2 * xp.arange(vectors.shape[-1], dtype=np.int32).reshape(*[1] * (vectors.ndim - 1), -1)
+    keys = places + (vectors < 0).astype(np.int32)  # The least key is the leader's, and its last bit is its sign.
+    leader = xp.where(size >= 0.999 * size.max(-1, keepdims=True), keys, 2**30).min(-1, keepdims=True)
     return (1 - 2 * (leader & 1)).astype(vectors.dtype)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin._core import tuning
+from jaxlin._core import arrays, tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.types import Array, PyTree
 from jaxlin._numerics import batching, linalg, loop
@@ -36,27 +36,31 @@ class Moments(NamedTuple):
     @property
     def scale(self) -> jax.Array:
         """The columns' standard deviations in the data's units, with 1 for a constant column, shape (d,)."""
+        xp = arrays.namespace(self.unit)
         variance = self.scatter if self.scatter.ndim == 1 else linalg.diagonal(self.scatter)
-        return jnp.sqrt(jnp.where(self.varies, variance, 1)) * self.unit
+        return xp.sqrt(xp.where(self.varies, variance, 1)) * self.unit
 
     @property
     def common_unit(self) -> jax.Array:
         """The largest unit, repeated (d,): for methods that keep the columns' relative sizes."""
-        largest = jnp.where(self.varies, self.unit, 0).max()
-        return jnp.full_like(self.unit, jnp.where(largest > 0, largest, 1))
+        xp = arrays.namespace(self.unit)
+        largest = xp.where(self.varies, self.unit, 0).max()
+        return xp.full_like(self.unit, xp.where(largest > 0, largest, 1))
 
     @property
     def size(self) -> jax.Array:
         """The root mean square of each column's values, shape (d,)."""
-        return jnp.hypot(jnp.where(self.varies, self.unit, 0), self.centre)
+        xp = arrays.namespace(self.unit)
+        return xp.hypot(xp.where(self.varies, self.unit, 0), self.centre)
 
     def noise(self, resolution: Array = 0.0) -> jax.Array:
         """Each column's rounding error in the data's units (d,), given the `resolution` of the user's own type.
 
         A constant column has none, so it gets that of the least spread, which makes its direction null.
         """
-        least = jnp.where(self.varies, self.unit, jnp.inf).min()
-        return jnp.maximum(resolution, jnp.finfo(self.unit.dtype).eps) * jnp.where(self.varies, self.size, least)
+        xp = arrays.namespace(self.unit)
+        least = xp.where(self.varies, self.unit, xp.inf).min()
+        return xp.maximum(resolution, xp.finfo(self.unit.dtype).eps) * xp.where(self.varies, self.size, least)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

@@ -12,17 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._core import arguments, status, tuning
-from jaxlin._core.errors import InputError
-from jaxlin._core.status import Info, Outcome, Status
-from jaxlin._core.types import Array, Data, Params
+from jaxlin._core import arrays, status, tuning
+from jaxlin._core.types import Array
 from jaxlin._numerics import linalg, loop, spectrum
 from jaxlin._numerics.design import Dense, Design
 from jaxlin._numerics.moments import Moments
 from jaxlin._numerics.spectrum import Axes
-from jaxlin._solvers import lanczos, reduction
-
-_SHARE = arguments.Range("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
+from jaxlin._solvers import lanczos
 
 
 class Found(NamedTuple):
@@ -31,12 +27,19 @@ class Found(NamedTuple):
     axes: Axes
     accurate: jax.Array  #: (k,)
     passes: Array  #: over the rows
+    most: Array  #: a bound on the rank
+    least_share: Array  #: a smaller share of the total variance is lost in the rounding of the axes' variances
 
 
 def needs_covariance(X: Design, k: int) -> bool:
     """Whether `principal` wants moments that are `full`."""
     n, d = X.shape
-    return not _is_few(X, k) and (n >= d or X.is_sparse)
+    return not _iterates(X, k) and (n >= d or X.is_sparse)
+
+
+def is_few(shape: tuple[int, ...], k: int) -> bool:
+    """Whether a few passes over dense rows may find k axes sooner than forming a matrix of products does."""
+    return min(shape) >= tuning.current().iterate_from * _block_for_rows(k)
 
 
 def principal(
@@ -48,18 +51,26 @@ def principal(
     """
     X, moments, unit, noise = jax.lax.stop_gradient((X, moments, unit, noise))
     Z, noise, (n, d) = X.replace(centre=moments.centre, scale=unit), noise / unit, X.shape
-    most = rank_bound(X, moments)
+    # There is at most one axis for each column that varies, and one fewer than there are rows with weight.
+    most = jnp.minimum(moments.varies.sum(dtype=jnp.int32), (X.share > 0).sum(dtype=jnp.int32) - 1)
+    least = spectrum.least_share(Z.dtype)
 
     def judged(pairs: lanczos.Pairs) -> Found:
-        floor = jnp.maximum(spectrum.least_share(Z.dtype) * pairs.values[0], (3 * noise.max()) ** 2)
+        floor = jnp.maximum(least * pairs.values[0], (3 * noise.max()) ** 2)
         within = jnp.arange(k, dtype=jnp.int32) < most
         vectors = jnp.where(within[:, None] & moments.varies[None], pairs.vectors, 0)
         axes = Axes(vectors, jnp.sqrt(jnp.where(within, jnp.maximum(pairs.values, 0), 0)))
-        return Found(axes, ~within | (pairs.converged & (pairs.values > floor)), pairs.products)
+        return Found(
+            axes,
+            ~within | (pairs.converged & (pairs.values > floor)),
+            pairs.products,
+            most,
+            jnp.asarray(least, Z.dtype),
+        )
 
     def refined(matrix: jax.Array, basis: jax.Array | None = None) -> Found:
         remeasure = functools.partial(spectrum.covariance_along, Z)
-        return _settled(*spectrum.diagonalise(matrix, remeasure, noise, k, run, basis, rank=most), moments)
+        return _settled(*spectrum.diagonalise(matrix, remeasure, noise, k, run, basis, rank=most), moments, most)
 
     def otherwise(found: Found, alternative: Callable[[], Found]) -> Found:
         return loop.otherwise(found.accurate.all() | jnp.logical_not(run), found, alternative)
@@ -77,10 +88,10 @@ def principal(
         return otherwise(found, lambda: refined(*_row_span(Z, moments))) if fallback else found
 
     direct = tall if n >= d or X.is_sparse else wide
-    if not _is_few(X, k):
+    if not _iterates(X, k):
         return direct()
     if X.is_sparse and fallback:
-        return _by_deflation(Z, moments, noise, k, run)
+        return _by_deflation(Z, moments, noise, k, most, run)
     # X is read as it lies, which a large mean would make too noisy.
     in_place = run & (jnp.abs(moments.centre) < 30 * unit).all()
     if X.is_sparse:
@@ -94,15 +105,10 @@ def principal(
     return otherwise(judged(lanczos.leading(product, d, k, Z.dtype, plan, in_place)), direct)
 
 
-def rank_bound(X: Design, moments: Moments) -> jax.Array:
-    """The most axes that there can be: one for each column that varies, and one fewer than the rows with weight."""
-    return jnp.minimum(moments.varies.sum(dtype=jnp.int32), (X.share > 0).sum(dtype=jnp.int32) - 1)
-
-
 def covariance_of(moments: Moments, unit: jax.Array) -> jax.Array:
     """The covariance (d, d) of the columns divided by `unit`."""
-    relative = jnp.where(moments.varies, moments.unit / unit, 0)
-    return moments.scatter * jnp.outer(relative, relative)
+    relative = arrays.namespace(unit).where(moments.varies, moments.unit / unit, 0)
+    return moments.scatter * (relative[:, None] * relative[None])
 
 
 def times_covariance(Z: Design, vectors: jax.Array) -> jax.Array:
@@ -120,113 +126,20 @@ def rank_noise(moments: Moments, resolution: Array) -> jax.Array:
     return jnp.minimum(noise, 3 * status.FLOAT32_EPS * moments.unit) if noise.dtype == jnp.float32 else noise
 
 
-def from_covariance(
-    moments: Moments, n: Array, noise: jax.Array, variance: Array | None, ddof: Array, k: int
-) -> Outcome[tuple[Params, Info, jax.Array]]:
-    """The end of a program that fits PCA to `moments` alone, which are `full` and have the total weight `n`.
-
-    `noise` (d,) is each column's rounding error in the data's units, that of the covariance included. `options`
-    checks the other arguments. The value ends with the number of components to `reduction.trim` the params to.
-    """
-    unit = moments.common_unit
-    matrix = covariance_of(moments, unit)
-    found = _settled(*spectrum.diagonalise(matrix, lambda V: V @ matrix @ V.T, noise / unit, k), moments)
-    axes, kept, _ = select(found, moments, variance)
-    code = reduction.screen(np.True_, moments, (~in_range(n, variance, ddof), Status.BAD_OPTION))
-    left_over = jnp.maximum(total_variance(moments) - (axes.deviations**2).sum(), 0)
-    return conclude(axes, moments, n / (n - ddof), kept, code, found.passes, left_over)
-
-
-def options(shape: tuple[int, ...], n_components: int | None, variance: Data | None, ddof: Data) -> tuple:
-    """PCA's options, checked: `variance` or None, `ddof`, and the number of components to find."""
-    if n_components is not None and variance is not None:
-        raise InputError("Pass n_components or variance, not both.")
-    if isinstance(n_components, float) and 0 < n_components < 1:
-        raise InputError(f"n_components is a count. For a share of the variance, pass variance={n_components}.")
-    share = None if variance is None else arguments.number(variance, "variance", _SHARE)
-    return share, arguments.number(ddof, "ddof", arguments.NOT_NEGATIVE), reduction.component_count(n_components, shape)
-
-
-def in_range(n: Array, variance: Array | None, ddof: Array) -> Array:
-    """Whether traced options are valid, for a total weight of n."""
-    return _SHARE.holds(variance) & (ddof >= 0) & (ddof < n)
-
-
-def total_variance(moments: Moments) -> jax.Array:
-    """The sum of the columns' variances, in their common unit."""
-    return (jnp.where(moments.varies, moments.scale / moments.common_unit, 0) ** 2).sum()
-
-
-def select(found: Found, moments: Moments, variance: Array | None) -> tuple[Axes, jax.Array, jax.Array]:
-    """PCA's axes with their signs fixed, how many are kept, and whether those are accurate.
-
-    Axes that `variance` drops are zero. Without it, those past the rank complete an orthonormal set.
-    """
-    vectors, deviations = found.axes
-    if variance is None:
-        vectors = jax.lax.cond(deviations[-1] > 0, lambda: vectors, lambda: _completed(vectors, deviations > 0))
-        return Axes(vectors * linalg.signs(vectors), deviations), jnp.int32(len(vectors)), found.accurate.all()
-    left_over = jnp.triu(jnp.broadcast_to(deviations**2, (len(vectors),) * 2)).sum(1)
-    kept = (left_over >= (1 - variance) * left_over[0]) & (deviations > 0)
-    accurate = found.accurate | (left_over < (1 - variance - 1e-5) * left_over[0])
-    axes = Axes(jnp.where(kept[:, None], vectors * linalg.signs(vectors), 0), jnp.where(kept, deviations, 0))
-    return axes, kept.sum(dtype=jnp.int32), accurate.all()
-
-
-def describe(axes: Axes, moments: Moments, correction: Array = 1.0) -> Params:
-    """PCA's params, for axes in the columns' common unit. The variances are multiplied by `correction`."""
-    scale = axes.deviations * moments.common_unit[0] * correction**0.5
-    return {
-        "mean": moments.mean,
-        "components": axes.vectors,
-        "explained_variance": scale**2,
-        "explained_variance_ratio": axes.deviations**2 / total_variance(moments),
-        "scale": scale,
-    }
-
-
-def conclude(
-    axes: Axes, moments: Moments, correction: Array, kept: jax.Array, code: Array, passes: Array, left_over: jax.Array
-) -> Outcome[tuple[Params, Info, jax.Array]]:
-    """The last line of a PCA: its params, info and number of components. `left_over` is in the common unit."""
-    params, unit = describe(axes, moments, correction), moments.common_unit[0]
-    scale, error = params["scale"], rounding(params, moments.size, moments.unit)
-    out_of_range = (scale > 0) & ((scale < 1e-18) | (scale > 1e18))  # Its square is.
-    error = jnp.maximum(error, jnp.where(out_of_range, status.TRACED_ROUNDING, 0)).max()
-    outcome = status.conclude(params, code, passes, left_over * unit * unit, error)
-    return outcome._replace(value=(*outcome.value, kept))  # type: ignore[return-value]
-
-
-def rounding(params: Params, size: jax.Array, spread: jax.Array) -> jax.Array:
-    """float32's relative error in each score (k,), for columns whose values have this `size` and `spread` (d,).
-
-    Smooth spectra run into the rounding of any float32 data, so only a large offset makes a traced call fail.
-    """
-    params = jax.lax.stop_gradient(params)
-    whitening = params["components"] * jnp.where(params["scale"] > 0, 1 / params["scale"], 0)[:, None]
-    error, centred = reduction.rounding(whitening, size), reduction.rounding(whitening, spread)
-    return jnp.where(error > 10 * centred, error, jnp.minimum(error, status.TRACED_ROUNDING))
-
-
-def _completed(vectors: jax.Array, real: jax.Array) -> jax.Array:
-    """Orthonormal rows in place of those that are not `real`. Row j has no entry in constant columns after j."""
-    return jnp.where(real[:, None], vectors, jnp.linalg.qr(vectors.T)[0].T)
-
-
-def _settled(axes: Axes, passes: jax.Array, moments: Moments) -> Found:
+def _settled(axes: Axes, passes: jax.Array, moments: Moments, most: jax.Array) -> Found:
     vectors = jnp.where((axes.deviations > 0)[:, None] & moments.varies[None], axes.vectors, 0)
-    return Found(Axes(vectors, axes.deviations), jnp.ones(len(vectors), bool), passes)
+    least = jnp.asarray(spectrum.least_share(vectors.dtype), vectors.dtype)
+    return Found(Axes(vectors, axes.deviations), jnp.ones(len(vectors), bool), passes, most, least)
 
 
 def _block_for_rows(k: int) -> int:
     return -(-(k + 14) // 8) * 8
 
 
-def _is_few(X: Design, k: int) -> bool:
-    """Whether a few passes over the rows may find k axes sooner than forming a matrix of products does."""
+def _iterates(X: Design, k: int) -> bool:
     if X.is_sparse:
         return X.shape[1] > (2 * lanczos.thrifty(k).size if X.has_small_gram else 2 * k)
-    return min(X.shape) >= tuning.current().iterate_from * _block_for_rows(k)
+    return is_few(X.shape, k)
 
 
 def _is_large(matrix: jax.Array, X: Design, k: int) -> bool:
@@ -262,7 +175,7 @@ def _smaller_side(Z: Design) -> tuple[lanczos.Product, lanczos.Product]:
     return lambda U: Z.matmul(Z.rmatmul(U * root)) * root, lambda U: Z.rmatmul(U * root)
 
 
-def _by_deflation(Z: Design, moments: Moments, noise: jax.Array, k: int, run: Array) -> Found:
+def _by_deflation(Z: Design, moments: Moments, noise: jax.Array, k: int, most: jax.Array, run: Array) -> Found:
     """The axes from products alone, whatever their sizes: first their span, and then the axes within it."""
 
     def remeasure(directions: jax.Array) -> jax.Array:
@@ -272,8 +185,8 @@ def _by_deflation(Z: Design, moments: Moments, noise: jax.Array, k: int, run: Ar
     product, to_axes = _smaller_side(Z)
     vectors, converged, products = lanczos.deflating(product, min(Z.shape), k, Z.dtype, run)
     span = jnp.linalg.qr(to_axes(vectors).T)[0].T
-    axes, passes = spectrum.diagonalise(remeasure(span), remeasure, noise, k, run, span, rank=rank_bound(Z, moments))
-    return _settled(axes, products + passes, moments)._replace(accurate=converged | (axes.deviations == 0))
+    axes, passes = spectrum.diagonalise(remeasure(span), remeasure, noise, k, run, span, rank=most)
+    return _settled(axes, products + passes, moments, most)._replace(accurate=converged | (axes.deviations == 0))
 
 
 def _row_span(Z: Dense, moments: Moments) -> tuple[jax.Array, jax.Array]:

@@ -79,6 +79,13 @@ def project(X: Array, mean: Array, directions: Array) -> Array:
     """(X - mean) @ directions.T, shape (n, k)."""
     if isinstance(X, Sparse):
         return X @ directions.T - (directions @ mean)[None]
+    if isinstance(X, np.ndarray) and X.size > 1 << 17 and X.dtype == mean.dtype == directions.dtype:
+        # Centring the scores instead is twice as fast, and as good unless the mean dwarfs them.
+        spread = abs((X[:: len(X) // 32 + 1] - mean) @ directions.T).mean(0)
+        if (np.sqrt(directions**2 @ mean**2) <= 16 * spread).all():
+            scores = np.matmul(X, directions.T, out=arrays.empty((len(X), len(directions)), X.dtype))
+            scores -= directions @ mean
+            return scores
     return arrays.by_rows(lambda X: (X - mean[None]) @ directions.T, X, mean)
 
 
