@@ -201,7 +201,7 @@ def fit(
     weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
     if tol is None:
         tol = 1e-5 if table.values.dtype == np.float64 and jax.config.jax_enable_x64 else 3e-4
-    params, info, rank = _FITS[k == table.shape[1]](
+    (params, info), rank = _FITS[k == table.shape[1]](
         table,
         weights,
         table.resolution,
@@ -342,7 +342,7 @@ def _whiten(X: jax.Array, weights: jax.Array, resolution: jax.Array, k: int, who
     code = reduction.screen(valid, spread)
     # When no direction is dropped, any units give the same space, and each column's own are the safest.
     unit, noise = spread.unit if whole else spread.common_unit, eigen.rank_noise(spread, resolution)
-    (V, deviations), accurate, _ = eigen.principal(rows, spread, unit, noise, k, code == Status.OK, fallback)
+    (V, deviations), accurate, *_ = eigen.principal(rows, spread, unit, noise, k, code == Status.OK, fallback)
     V, real = V * linalg.signs(V), deviations > 0
     K, A = V / jnp.where(real, deviations, 1)[:, None], V * deviations[:, None]
     K, A = sensitivity.of_whitening(K, A, rows.replace(centre=spread.mean, scale=unit))
@@ -366,7 +366,7 @@ def _fit(
     stride: int,
     allow_unconverged: bool,
     fallback: bool,
-) -> Outcome[tuple[Params, Info, jax.Array]]:
+) -> Outcome[tuple[tuple[Params, Info], jax.Array]]:
     rows, space, real, spread, code = _whiten(X, weights, resolution, k, whole, fallback)
     code = status.first_failure(code, (~(tol >= 0), Status.BAD_OPTION))
     max_iter, method = jnp.where(code == Status.OK, max_iter, 0), Method(contrast, stride, fallback)
@@ -395,8 +395,8 @@ def _fit(
     params = _describe(space, W, jnp.where(real, jnp.abs(excess), 0), real)
     code, value = status.first_failure(code, ended.max()), -params["non_gaussianity"].sum()
     rounding = reduction.rounding(space["whitening"], spread.size).max()
-    outcome = status.conclude(params, code, passes.max(), value, rounding, allow_unconverged)
-    return outcome._replace(value=(*outcome.value, real.sum(dtype=jnp.int32)))  # type: ignore[return-value]
+    fitted, code, _ = status.conclude(params, code, passes.max(), value, rounding, allow_unconverged)
+    return Outcome((fitted, real.sum(dtype=jnp.int32)), code, rounding)
 
 
 #: By `whole`. A search among as many sources as columns would grow with padded columns, so it takes none.

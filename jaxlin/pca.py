@@ -11,7 +11,6 @@ scale : (k,)
     The root of the explained variance, by which whitening divides.
 """
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -35,8 +34,6 @@ from jaxlin._solvers.outliers import Outliers
 TRAITS = Traits(numbers=("variance", "ddof"), sizes=("n_components", "variance"), nested="n_components")
 AXES = {"mean": "d", "components": "kd", "explained_variance": "k", "explained_variance_ratio": "k", "scale": "k"}
 
-#: The params and the info, and the number of components within the rank that are kept.
-_Fitted = tuple[tuple[Params, Info], jax.Array]
 _SHARE = arguments.Range("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
 
 
@@ -115,8 +112,8 @@ def fit(
         )
     if isinstance(ddof, np.ndarray) and isinstance(weights, np.ndarray) and ddof and ddof >= weights.sum():
         raise InputError(f"ddof must be below the total weight of the rows, {weights.sum():g}, but is {ddof:g}.")
-    (params, info), count = _solve(table, weights, variance, ddof, k)
-    return names.with_columns(params if variance is None else reduction.trim(params, count, AXES), table.columns), info
+    params, info = _solve(table, weights, variance, ddof, k)
+    return names.with_columns(params, table.columns), info
 
 
 def transform(params: Params, X: Data, *, whiten: bool = False) -> jax.Array:
@@ -190,7 +187,7 @@ def align(params: Params, reference: Params) -> Params:
     return names.with_columns(_align(found, other["components"]), names.columns_of(params))
 
 
-def _solve(X: Table, weights: Array, variance: Array | None, ddof: Array, k: int) -> _Fitted:
+def _solve(X: Table, weights: Array, variance: Array | None, ddof: Array, k: int) -> tuple[Params, Info]:
     """The fit from the host's covariance if that is provably accurate, and otherwise from a compiled program."""
     is_hard = False
     if host_eigen.serves(X, k, (weights, variance, ddof)):
@@ -200,11 +197,15 @@ def _solve(X: Table, weights: Array, variance: Array | None, ddof: Array, k: int
                 left_over, is_clear = _left_over(axes, found, spread)
                 if accurate and is_clear:
                     n = weights.sum(dtype=float) if ddof else 1
-                    return _deliver(X, axes, spread, n / (n - ddof), left_over)
+                    kept = k if variance is None else np.count_nonzero(axes.deviations)
+                    return _deliver(
+                        X, Axes(axes.vectors[:kept], axes.deviations[:kept]), spread, n / (n - ddof), left_over
+                    )
                 is_hard = True
     n, d = X.shape
     solve, count = (_FITS["k"], k) if k < min(n, d) else (_FITS["d" if d <= n else "n"], None)
-    return solve(X, weights, X.resolution, variance, ddof, k=count, fallback=is_hard)
+    (params, info), kept = solve(X, weights, X.resolution, variance, ddof, k=count, fallback=is_hard)
+    return params if variance is None else reduction.trim(params, kept, AXES), info
 
 
 def _fit(
@@ -216,7 +217,8 @@ def _fit(
     *,
     k: int | None,
     fallback: bool,
-) -> Outcome[_Fitted]:
+) -> Outcome[tuple[tuple[Params, Info], jax.Array]]:
+    """The fit, and how many of its components have any variance."""
     share, n, valid = design.shares(weights)
     rows, k = design_of(X, share), k or min(X.shape)
     spread = moments.measure(rows, eigen.needs_covariance(rows, k), fallback)
@@ -236,7 +238,8 @@ def _fit(
         left_over = exact + (left_over - rough)
     failure = Status.NEEDS_X64 if Z.dtype == jnp.float32 else Status.NO_CONVERGENCE
     code = status.first_failure(code, (~(accurate & (is_clear | fallback)), failure))
-    return _conclude(axes, spread, n / (n - ddof), left_over, code, found.passes)
+    fitted, code, rounding = _conclude(axes, spread, n / (n - ddof), left_over, code, found.passes)
+    return Outcome((fitted, (axes.deviations > 0).sum(dtype=jnp.int32)), code, rounding)
 
 
 #: With every component kept, they number as many as the rows or the columns, and are padded and trimmed like those.
@@ -293,17 +296,18 @@ def _describe(axes: Axes, spread: Moments, correction: Array = 1.0) -> Params:
 
 def _conclude(
     axes: Axes, spread: Moments, correction: Array, left_over: Array, code: Array, passes: Array
-) -> Outcome[_Fitted]:
+) -> Outcome[tuple[Params, Info]]:
     params, unit, xp = _describe(axes, spread, correction), spread.common_unit[0], arrays.namespace(left_over)
     scale, error = params["scale"], _score_errors(params, spread.size, spread.unit)
     out_of_range = (scale > 0) & ((scale < 1e-18) | (scale > 1e18))  # Its square is, in float32.
     error = xp.where(out_of_range, xp.maximum(error, status.TRACED_ROUNDING), error).max()
-    outcome = status.conclude(params, code, passes, left_over * unit * unit, error)
-    return Outcome((outcome.value, (scale > 0).sum(dtype=np.int32)), *outcome[1:])
+    return status.conclude(params, code, passes, left_over * unit * unit, error)
 
 
 @program(numpy=True)
-def _deliver(X: Array, axes: Axes, spread: Moments, correction: Array, left_over: Array) -> Outcome[_Fitted]:
+def _deliver(
+    X: Array, axes: Axes, spread: Moments, correction: Array, left_over: Array
+) -> Outcome[tuple[Params, Info]]:
     """The host's answer, in the precision that X and its rounding call for."""
     return _conclude(axes, spread, correction, left_over, np.int32(Status.OK), 1)
 

@@ -74,7 +74,12 @@ def to_device(tree: PyTree) -> PyTree:
     if numpy_results.get():
         return tree
     kept = None if jax.enable_x64.value else FLOAT64.char
-    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) or a.dtype.char == kept else jax.device_put(a), tree)
+    leaves, structure = jax.tree.flatten(tree)
+    places = [
+        place for place, leaf in enumerate(leaves) if not (isinstance(leaf, jax.Array) or leaf.dtype.char == kept)
+    ]
+    moved = dict(zip(places, jax.device_put([leaves[place] for place in places]))) if places else {}
+    return jax.tree.unflatten(structure, [moved.get(place, leaf) for place, leaf in enumerate(leaves)])
 
 
 def default_float() -> np.dtype:

@@ -28,7 +28,7 @@ def serves(X: Table, k: int, others: PyTree) -> bool:
 
 
 def attempts(X: Table, weights: np.ndarray, k: int) -> Iterator[tuple[Moments, eigen.Found]]:
-    """The moments and the k leading axes in the common unit: from float32 products if those are quicker, then float64."""
+    """The moments and the k leading axes: from float32 products if those are quicker, and then from float64."""
     is_double = X.values.dtype == FLOAT64 and jax.enable_x64.value
     for dtype in (FLOAT64,) if is_double or X.values.size < _CHUNK else (FLOAT32, FLOAT64):
         if (moments := _measure(X.values, weights, dtype)) is not None:
