@@ -105,12 +105,12 @@ def polar(matrix: jax.Array) -> jax.Array:
     eye = jnp.eye(len(matrix), dtype=matrix.dtype)
 
     def step(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-        squares = linalg.gram(matrix, axis=1)
-        error = jnp.sqrt(((squares - eye) ** 2).sum())  # It bounds how far the squared singular values are from 1.
-        shrink = jnp.where(error < 1, 1, 2 / (1 + error))
-        return (3 * eye - shrink * squares) * (jnp.sqrt(shrink) / 2) @ matrix, error
+        excess = linalg.gram(matrix, axis=1) - eye
+        return matrix - excess @ matrix / 2, (excess**2).sum()
 
-    nearest, _, converged = loop.iterate(step, matrix, jnp.finfo(matrix.dtype).eps ** 0.5, 100)
+    bound = jnp.abs(linalg.gram(matrix, axis=1)).sum(1).max()  # on the squared singular values, which must be below 3
+    start = matrix * jnp.where((bound > 0.5) & (bound < 2), 1, jax.lax.rsqrt(bound / 2))
+    nearest, _, converged = loop.iterate(step, start, jnp.finfo(matrix.dtype).eps, 100)
     return poison(nearest, converged)
 
 
