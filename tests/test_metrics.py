@@ -107,6 +107,17 @@ def test_thresholds_tell_apart_what_float32_cannot(scores):
     assert_allclose(metrics.roc_curve(Y, scores), peer.roc_curve(Y, scores, drop_intermediate=False), rtol=1e-7)
 
 
+def test_float64_constants_of_a_trace_keep_their_digits():
+    y = 1.7e9 + 1e3 * np.arange(100)
+    for metric, *data in [
+        (metrics.rmse, y, y + SCORES),
+        (metrics.r2, y, y + 1e4 * SCORES),
+        (metrics.roc_auc, Y, 1.7e9 + SCORES),
+    ]:
+        weighted = partial(metric, *data)
+        assert_allclose(jax.jit(weighted)(sample_weight=WEIGHTS), weighted(sample_weight=WEIGHTS), rtol=1e-6)
+
+
 def test_errors_in_timestamps():
     y, prediction = 1.7e9 + 1e6 * PROBABILITIES[:, 0], 1.7e9 + 1e6 * PROBABILITIES[:, 0] + SCORES
     right = np.sqrt(np.mean(SCORES**2))

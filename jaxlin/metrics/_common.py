@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxlin._core import arguments, arrays, status
+from jaxlin._core import arguments, arrays, status, transforms
 from jaxlin._core.call import program
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.tables import Table
@@ -23,6 +23,11 @@ def predictions(prediction: Data, name: str = "prediction") -> Table:
     if table.shape[1:] == (1,):
         table.values = table.values[:, 0]
     return table
+
+
+def may_be_rounded(table: Table) -> bool:
+    """Whether this is float64 on the host that is about to become a constant of the caller's trace."""
+    return isinstance(table.values, np.ndarray) and table.values.dtype == np.float64 and not transforms.is_eager()
 
 
 def mean(weights: Array, values: Array) -> Array:

@@ -94,6 +94,7 @@ def _run(
         sizes = _observations(rows.weights, weighting)
         if alone := [k for k in range((*scores.shape, 2)[1]) if 0 < sizes[truth.values == k].sum() <= 1]:
             raise InputError(f"Class {alone[0]} has one row, and the variance of an AUC needs two of each class.")
+    scores, other = _ranking.keeping_order(scores), other and _ranking.keeping_order(other)
     return _delong(scores, other, truth, rows.weights, rows.groups, level, weighting=weighting)
 
 

@@ -55,16 +55,14 @@ def roc_auc(y: Data, scores: Data, *, average: str | None = "macro", sample_weig
     `scores` (n,) rank two classes. With probabilities (n, K), each class is ranked against the rest, and `average` is
     "macro" for the mean of the areas, "weighted" for their mean by weight in y, or None for all of them, shape (K,).
     """
-    arguments.choice(average, "average", ("macro", "weighted", None))
-    return _area(*convert(y, scores, sample_weight), kind="roc", average=average)
+    return _averaged_area("roc", y, scores, average, sample_weight)
 
 
 def average_precision(
     y: Data, scores: Data, *, average: str | None = "macro", sample_weight: Data | None = None
 ) -> jax.Array:
     """The area under the precision-recall curve as a step function, a scalar. Shapes and options as in `roc_auc`."""
-    arguments.choice(average, "average", ("macro", "weighted", None))
-    return _area(*convert(y, scores, sample_weight), kind="precision_recall", average=average)
+    return _averaged_area("precision_recall", y, scores, average, sample_weight)
 
 
 def threshold_curve(
@@ -115,10 +113,12 @@ def best_threshold(
     return _curve(*_for_curve(y, scores, sample_weight), prices, kind=kind, best=True)
 
 
-def convert(y: Data, scores: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
-    """Scores (n,) or (n, K), labels and weights."""
-    found = _common.predictions(scores, "scores")
-    return found, arguments.vector(y, "y", found), arguments.weights(sample_weight, found)
+def keeping_order(scores: Table) -> Table:
+    """The scores or, where float32 could make ties of them, their ranks."""
+    if _common.may_be_rounded(scores):
+        ranks = np.unique(scores.values, return_inverse=True)[1].reshape(scores.shape)
+        scores.values = np.where(np.isnan(scores.values), np.nan, ranks)
+    return scores
 
 
 def against_the_rest(function: Callable[[Array, Array], PyTree], scores: Array, y: Array) -> PyTree:
@@ -145,9 +145,20 @@ def conclude(
     )
 
 
+def _convert(y: Data, scores: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
+    found = _common.predictions(scores, "scores")
+    return found, arguments.vector(y, "y", found), arguments.weights(sample_weight, found)
+
+
+def _averaged_area(kind: str, y: Data, scores: Data, average: str | None, sample_weight: Data | None) -> jax.Array:
+    found, truth, weights = _convert(y, scores, sample_weight)
+    arguments.choice(average, "average", ("macro", "weighted", None))
+    return _area(keeping_order(found), truth, weights, kind=kind, average=average)
+
+
 def _for_curve(y: Data, scores: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
-    """`convert` for two classes. Concrete data moves to the host, since the length of a curve depends on it."""
-    found, truth, weights = convert(y, scores, sample_weight)
+    """`_convert` for two classes. Concrete data moves to the host, since the length of a curve depends on it."""
+    found, truth, weights = _convert(y, scores, sample_weight)
     if len(found.shape) > 1:
         raise InputError(f"A curve ranks two classes, so scores must have shape (n,), but has shape {found.shape}.")
     found.learned = True

@@ -35,7 +35,7 @@ def brier_score(y: Data, prediction: Data, *, sample_weight: Data | None = None)
 
 def rmse(y: Data, prediction: Data, *, sample_weight: Data | None = None) -> jax.Array:
     """The root mean squared error, a scalar, for y and `prediction` (n,) or (n, m): the mean over targets."""
-    return _errors(*_with_quantities(y, prediction, sample_weight), relative=False)
+    return _of_quantities(y, prediction, sample_weight, relative=False)
 
 
 def r2(y: Data, prediction: Data, *, sample_weight: Data | None = None) -> jax.Array:
@@ -43,7 +43,7 @@ def r2(y: Data, prediction: Data, *, sample_weight: Data | None = None) -> jax.A
 
     As in scikit-learn, a constant target scores 1 if it is predicted exactly, and otherwise 0. One row gives NaN.
     """
-    return _errors(*_with_quantities(y, prediction, sample_weight), relative=True)
+    return _of_quantities(y, prediction, sample_weight, relative=True)
 
 
 def _with_shares(y: Data, prediction: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
@@ -56,11 +56,15 @@ def _with_shares(y: Data, prediction: Data, sample_weight: Data | None) -> tuple
     return found, truth, arguments.weights(sample_weight, found)
 
 
-def _with_quantities(y: Data, prediction: Data, sample_weight: Data | None) -> tuple[Table, Table, Array]:
+def _of_quantities(y: Data, prediction: Data, sample_weight: Data | None, relative: bool) -> jax.Array:
     found = _common.predictions(prediction)
     truth = arguments.targets(y, "y", found, trailing=found.shape[1:])
+    if _common.may_be_rounded(found) and _common.may_be_rounded(truth):  # A common shift changes neither metric.
+        origin = np.where(np.isfinite(truth.values), truth.values, 0)
+        origin = np.median(origin, axis=0) if relative else origin
+        found.values, truth.values = found.values - origin, truth.values - origin
     truth.learned = True
-    return found, truth, arguments.weights(sample_weight, found)
+    return _errors(found, truth, arguments.weights(sample_weight, found), relative=relative)
 
 
 @_common.measure
