@@ -3,9 +3,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlin
+from jaxlin import logistic, pca, pipeline, standardize
 
 PARAMS = {
     "pca": {"mean": np.float32([1.5, -0.0])},
@@ -30,6 +33,37 @@ def test_a_version_1_file_opens():
     path = Path(__file__).with_name("version1.npz")
     assert_identical(jaxlin.load(path), PARAMS)
     assert jaxlin.load_metadata(path) == {"columns": ["x", "y"]}
+
+
+def test_a_version_1_pipeline_predicts_as_it_did():
+    path = Path(__file__).with_name("version1_pipeline.npz")
+    params, then = jaxlin.load(path), jaxlin.load_metadata(path)
+    model = pipeline.chain(standardize, pipeline.step(pca, whiten=True), logistic)
+    assert_allclose(model.predict_proba(params, then["X"]), then["probabilities"], atol=1e-6)
+    with pytest.raises(jaxlin.InputError, match="format version 1"):
+        pipeline.predict(params, then["X"])
+
+
+def test_a_version_2_pipeline_predicts_as_it_did_with_nothing_rebuilt():
+    path = Path(__file__).with_name("version2.npz")
+    params, then = jaxlin.load(path), jaxlin.load_metadata(path)
+    X = pd.DataFrame(then["X"]).iloc[:, ::-1]
+    assert_allclose(pipeline.predict_proba(params, X), then["probabilities"], atol=1e-6)
+    assert_array_equal(pipeline.predict(params, X), np.array(then["probabilities"]) >= 0.8)
+
+
+def test_no_damaged_bit_gives_a_wrong_answer_or_a_raw_error(tmp_path):
+    path, params = tmp_path / "model", {"w": np.float32([1, 2, 3])}
+    jaxlin.save(path, params)
+    whole, refused = path.read_bytes(), 0
+    for place in range(len(whole)):
+        for bit in place % 8, (place + 3) % 8:
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            try:
+                assert_identical(jaxlin.load(path), params)
+            except jaxlin.InputError:
+                refused += 1
+    assert refused > len(whole)
 
 
 def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):

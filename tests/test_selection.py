@@ -1,17 +1,19 @@
-from types import SimpleNamespace
+import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import metrics as peer_metrics
 from sklearn import model_selection as peer
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import assert_same, by_precision, labelled
+from support import assert_same, by_precision, labelled, no_compiling
 
 import jaxlin
 from jaxlin import logistic, metrics, model_selection, pca, pipeline, pls, plsda, softmax, standardize
@@ -29,47 +31,6 @@ def peer_pipeline(**options):
 
 def peer_search(folds):
     return peer.GridSearchCV(peer_pipeline(), PEER_GRID, cv=peer.PredefinedSplit(folds), scoring="neg_log_loss")
-
-
-def test_a_pipeline_equals_scikit_learns():
-    model = pipeline.chain(standardize, pipeline.step(pca, n_components=3, whiten=True, ddof=1), logistic)
-    params, info = model.fit(X, Y, l2=1)
-    expected = peer_pipeline(n_components=3, whiten=True).fit(X, Y).predict_proba(X)[:, 1]
-    assert info.ok and list(params) == ["standardize", "pca", "logistic"]
-    assert_allclose(model.predict_proba(params, X), expected, atol=1e-4)
-    assert_array_equal(model.predict(params, X, threshold=0.8), expected >= 0.8)
-    _, info = jax.vmap(lambda ddof: model.fit(X, Y, l2=1, ddof=ddof))(jnp.array([1.0, -1.0]))
-    assert_array_equal(info.status, [0, jaxlin.Status.BAD_OPTION])
-
-
-def test_a_users_model_gets_labels_weights_and_options():
-    def fit(X, y, *, sample_weight=None, power=1.0):
-        return {"gain": jnp.average(X * (2 * y - 1)[:, None], 0, sample_weight) ** 2 * power}, None
-
-    own = SimpleNamespace(fit=fit, transform=lambda params, X: X * params["gain"])
-    model = pipeline.chain(own=own, classifier=logistic)
-    found = model_selection.cross_validate(model, X, Y, folds=FOLDS, grid={"power": [1.0, 2.0]}, l2=1)
-    params, _ = model.fit(X[FOLDS != 1], Y[FOLDS != 1], power=2.0, l2=1)
-    assert_allclose(
-        found.scores[1, 1], metrics.log_loss(Y[FOLDS == 1], model.predict_proba(params, X[FOLDS == 1])), rtol=1e-3
-    )
-
-
-def test_unclear_pipelines_are_refused():
-    for call, message in [
-        (lambda: pipeline.step(pca, n_component=2), "no option 'n_component'"),
-        (lambda: pipeline.chain(pca, pls).fit(X, Y, n_components=2), "pca__n_components or pls__n_components"),
-        (lambda: pipeline.chain(pls).fit(X, Y), "pls needs the option n_components"),
-        (lambda: model_selection.tune(logistic, X, Y, folds=FOLDS, grid={"threshold": [0.1, 0.5]}), "no effect"),
-        (lambda: pipeline.chain(pca, pca), "Name them"),
-        (lambda: pipeline.chain(pls, softmax), "plsda"),
-        (lambda: pipeline.chain(logistic).fit(X), "needs y"),
-        (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, grid={"C": [1]}), "'C'"),
-        (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS[1:]), "kfold"),
-        (lambda: model_selection.cross_validate(logistic, X, Y, folds=FOLDS, metric=lambda y, p: 0), "Scorer"),
-    ]:
-        with pytest.raises(jaxlin.InputError, match=message):
-            call()
 
 
 def test_tune_equals_grid_search(dtype):
@@ -147,7 +108,10 @@ def test_the_one_standard_error_rule_and_a_static_axis():
         PLSRegression(2, scale=False), X, target, cv=peer.PredefinedSplit(FOLDS), scoring="neg_root_mean_squared_error"
     )
     assert_allclose(found.scores[1, 1], -expected, rtol=1e-4)
-    mean, error = np.mean(found.scores, -1), np.std(found.scores, -1, ddof=1) / 2
+    squares = np.asarray(found.scores) ** 2
+    mean = np.sqrt(squares.mean(-1))
+    error = squares.std(-1, ddof=1) / 2 / (2 * mean)
+    assert_allclose([found.mean, found.standard_error], [mean, error], rtol=1e-4)
     near = mean <= mean.min() + error.ravel()[mean.argmin()]
     choice = model_selection.choose(found, rule="one_standard_error")
     assert choice["n_components"] == min(np.array([4, 2, 1])[np.asarray(near.any(1))])
@@ -166,3 +130,162 @@ def test_folds_are_balanced_and_keep_groups_together(seed):
         model_selection.kfold(y, 5, groups=groups),
     ):
         assert all(len(set(folds[groups == g])) == 1 for g in groups) and np.bincount(folds).min() > 12
+
+
+def test_a_key_changes_grouped_folds_and_repeats_differ():
+    groups = np.repeat(np.arange(20), np.arange(5, 25))
+    draws = model_selection.kfold(len(groups), 5, groups=groups, key=jax.random.key(0), repeats=6)
+    assert len({(folds[:, None] == folds[None]).tobytes() for folds in draws}) == 6
+    assert all(np.bincount(folds).min() > 0.7 * len(groups) / 5 for folds in draws)
+
+
+PEER = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+validate = functools.partial(model_selection.cross_validate, logistic, X, Y, l2=1.0)
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        peer.StratifiedKFold(4),
+        peer.TimeSeriesSplit(4),
+        peer.ShuffleSplit(4, test_size=0.3, random_state=0),
+        peer.RepeatedKFold(n_splits=2, n_repeats=2, random_state=0),
+        peer.PredefinedSplit(np.arange(120) % 5 - 1),
+    ],
+    ids=lambda cv: type(cv).__name__,
+)
+def test_splitters_and_their_splits(cv):
+    expected = -peer.cross_val_score(PEER, X, Y, cv=cv, scoring="neg_log_loss")
+    for folds in cv, list(cv.split(X, Y)), cv.split(X, Y):
+        assert_allclose(validate(folds=folds).scores, expected, atol=1e-4)
+
+
+def test_a_count_of_folds_and_rows_that_are_never_held_out():
+    assert_array_equal(validate(folds=4).scores, validate(folds=FOLDS).scores)
+    folds, groups = np.arange(120) % 5 - 1, np.arange(120) // 3
+    found = validate(folds=folds, predictions=True)
+    assert_array_equal(found.scores, validate(folds=peer.PredefinedSplit(folds)).scores)
+    assert_array_equal(np.isnan(found.predictions), folds == -1)
+    grouped = model_selection.stratified_kfold(Y, 4, groups=groups)
+    assert_array_equal(validate(folds=4, groups=groups).scores, validate(folds=grouped).scores)
+    with pytest.raises(jaxlin.InputError, match="trains on and holds out rows of the group"):
+        validate(folds=FOLDS, groups=groups)
+    with pytest.raises(jaxlin.InputError, match="also holds out"):
+        validate(folds=[(np.arange(100), np.arange(90, 120))])
+
+
+def test_repeats_are_averaged_and_do_not_shrink_the_standard_error():
+    folds = model_selection.stratified_kfold(Y, 2, key=jax.random.key(0), repeats=2)
+    found = validate(folds=folds, predictions=True)
+    expected = [peer.cross_val_predict(PEER, X, Y, cv=peer.PredefinedSplit(f), method="predict_proba") for f in folds]
+    assert_allclose(found.predictions, np.array(expected)[..., 1], atol=1e-4)
+    assert_allclose(found.mean, np.mean([peer_metrics.log_loss(Y, p) for p in expected]), atol=1e-4)
+    assert_allclose(found.standard_error, np.std(np.asarray(found.scores), ddof=1) / 2**0.5, rtol=1e-4)
+
+
+def test_several_metrics_and_metrics_with_options():
+    named = {
+        "roc_auc": "roc_auc",
+        "f1_macro": functools.partial(metrics.f1, average="macro"),
+        "neg_log_loss": functools.partial(metrics.log_loss, logits=True),
+        "accuracy": model_selection.Scorer(metrics.accuracy, True, "predict"),
+    }
+    found = validate(folds=FOLDS, metric=named)
+    expected = peer.cross_validate(PEER, X, Y, cv=peer.PredefinedSplit(FOLDS), scoring=list(named))
+    for name in named:
+        assert_allclose(found[name].scores, abs(expected[f"test_{name}"]), atol=1e-4)
+    assert list(validate(folds=FOLDS, metric=["roc_auc", metrics.log_loss])) == ["roc_auc", "log_loss"]
+
+
+def test_a_metric_that_is_undefined_on_a_fold_must_be_pooled():
+    folds = np.where(Y == 1, np.arange(120) % 2, 2 + np.arange(120) % 2)
+    folds[:40] = np.arange(40) % 2
+    for metric in "balanced_accuracy", "roc_auc":
+        with pytest.raises(jaxlin.InputError, match="pooled=True"):
+            validate(folds=folds, metric=metric)
+    found = validate(folds=folds, metric="roc_auc", pooled=True, predictions=True)
+    assert_allclose(found.mean, peer_metrics.roc_auc_score(Y, found.predictions), rtol=1e-6)
+    with pytest.raises(jaxlin.InputError, match="no standard error"):
+        model_selection.choose(found, rule="one_standard_error")
+
+
+def test_the_mean_of_rmse_is_the_rmsecv_on_uneven_folds():
+    target, folds = X @ np.arange(6.0) + np.random.default_rng(0).standard_normal(120), np.maximum(np.arange(120), 116)
+    found = model_selection.cross_validate(pls, X, target, folds=folds % 116, n_components=2)
+    predicted = np.empty(120)
+    for fold in range(116, 120):
+        rows = folds == fold
+        predicted[rows] = PLSRegression(2).fit(X[~rows], target[~rows]).predict(X[rows])
+    assert_allclose(found.mean, peer_metrics.root_mean_squared_error(target, predicted), rtol=1e-3)
+
+
+def test_proportions_and_an_offset(rng):
+    trials, offset = rng.integers(1, 9, 120), rng.standard_normal(120)
+    y, train = rng.binomial(trials, 1 / (1 + np.exp(-X[:, 0] - offset))) / trials, FOLDS != 0
+    found = model_selection.cross_validate(
+        logistic, X, y, folds=FOLDS, sample_weight=trials, offset=offset, predictions=True
+    )
+    design, family = sm.add_constant(X), sm.families.Binomial()
+    fit = sm.GLM(y[train], design[train], family, var_weights=trials[train], offset=offset[train]).fit()
+    p, y = fit.predict(design[~train], offset=offset[~train]), y[~train]
+    assert_allclose(np.asarray(found.predictions)[~train], p, atol=2e-4)
+    assert_allclose(found.scores[0], -np.average(y * np.log(p) + (1 - y) * np.log(1 - p), 0, trials[~train]), atol=1e-4)
+
+
+def test_soft_labels_are_learned_on_every_fold(rng):
+    teacher = scipy.special.softmax(X @ rng.standard_normal((6, 3)) / 2, axis=1)
+    found = model_selection.cross_validate(softmax, X, teacher, folds=4, predictions=True)
+    assert_allclose(found.predictions, teacher, atol=2e-3)
+
+
+def test_sparse_x_equals_dense():
+    dense = np.where(abs(X) > 1, X, 0)
+    found, expected = (
+        model_selection.cross_validate(logistic, table, Y, folds=FOLDS, l2=1.0).scores
+        for table in (scipy.sparse.csr_array(dense), dense)
+    )
+    assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", [logistic, pipeline.chain(standardize, logistic)], ids=["alone", "chained"])
+def test_start_and_end_times_keep_their_difference(model, rng):
+    start, length = 1.7e9 + rng.integers(0, 3e7, 120), rng.exponential(120, 120).round()
+    y = rng.random(120) < 1 / (1 + np.exp(2 - length / 60))
+    params, _, found = model_selection.tune(model, np.c_[start, start + length], y, folds=FOLDS, predictions=True)
+    easy, exact = np.c_[(start - 1.7e9) / 1e7, length / 100], LogisticRegression(C=np.inf, tol=1e-10)
+    expected = peer.cross_val_predict(exact, easy, y, cv=peer.PredefinedSplit(FOLDS), method="predict_proba")
+    assert_allclose(found.predictions, expected[:, 1], atol=1e-3)
+    predicted = model.predict_proba(params, np.c_[start, start + length])
+    assert_allclose(predicted, exact.fit(easy, y).predict_proba(easy)[:, 1], atol=1e-3)
+
+
+def test_the_gradient_of_a_score_equals_its_finite_difference():
+    def score(l2):
+        return model_selection.cross_validate(logistic, X, Y, folds=FOLDS, l2=l2).mean
+
+    assert_allclose(jax.jit(jax.grad(score))(10.0), (score(10.5) - score(9.5)), rtol=0.01)
+
+
+def test_a_validation_owns_its_grid_and_a_second_search_compiles_nothing():
+    model_selection.tune(MODEL, X, Y, folds=FOLDS, grid=GRID)
+    values = GRID["l2"] * 2
+    with no_compiling():
+        _, choice, found = model_selection.tune(MODEL, X[1:], Y[1:], folds=4, grid=GRID | {"l2": values})
+    values[:] = -1
+    assert_allclose(found.grid["l2"], GRID["l2"] * 2)
+    assert model_selection.choose(found) == choice
+
+
+def test_bad_input_is_named():
+    for call, message in [
+        (lambda: model_selection.cross_validate(MODEL, np.where(X > 2, np.nan, X), Y, folds=4), "missing value"),
+        (lambda: model_selection.cross_validate(logistic, X, Y + 1, folds=FOLDS, l2=1.0), "y holds 2"),
+        (lambda: model_selection.tune(logistic, X, Y, folds=FOLDS, grid={"threshold": [0.1, 0.5]}), "no effect"),
+        (lambda: validate(folds=FOLDS, grid={"C": [1]}), "'C'"),
+        (lambda: validate(folds=FOLDS[1:]), "kfold"),
+        (lambda: validate(folds=FOLDS, metric=lambda y, p: 0), "Scorer"),
+        (lambda: validate(folds=FOLDS, metric="auc"), "roc_auc"),
+        (lambda: validate(folds=FOLDS, progress="yes"), "progress"),
+    ]:
+        with pytest.raises(jaxlin.InputError, match=message):
+            call()

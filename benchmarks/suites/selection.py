@@ -1,14 +1,15 @@
-"""Cross-validation: of l2, of PLS, and of a pipeline."""
+"""Cross-validation of l2, of PLS and of a pipeline, and a permutation test."""
 
 import contextlib
 import io
 from functools import partial
 
+import jax
 import numpy as np
 from ikpls.fast_cross_validation.numpy import PLS
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, permutation_test_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -31,6 +32,7 @@ def cases(dtype):
     yield from path_cases(dtype, [(569, 30), (50_000, 100), (300, 3000)])
     yield from pls_cases(dtype, PLS_FOLDS)
     yield from search_cases(dtype, [(569, 30), (20_000, 100), (250, 750)])
+    yield from permutation_cases(dtype, [(150, 8), (569, 30), (5000, 20), (100, 500)])
 
 
 def path_cases(dtype, shapes):
@@ -64,6 +66,24 @@ def search_cases(dtype, shapes):
         }
         ours = partial(model_selection.tune, model, X, y, **arguments)
         yield Case("pipeline search", describe(shape, True), ours, partial(search_peers, X, y, **arguments))
+
+
+def permutation_cases(dtype, shapes):
+    for shape in shapes:
+        X, y = labelled(*shape, 2, dtype, True)
+        folds = model_selection.stratified_kfold(y, 5)
+        options = {"folds": folds, "key": jax.random.key(0), "n_permutations": 99, "metric": "accuracy", "l2": 1.0}
+        ours = partial(model_selection.permutation_test, logistic, X, y, **options)
+        yield Case("5 folds × 99 permutations", describe(shape, True), ours, partial(permutation_peers, X, y, folds))
+
+
+def permutation_peers(X, y, folds, result):
+    def test(solver, n_jobs):
+        model = LogisticRegression(solver=solver, max_iter=3000)
+        return permutation_test_score(model, X, y, cv=PredefinedSplit(folds), n_permutations=99, n_jobs=n_jobs)
+
+    solvers = SOLVERS[X.shape[1] > len(X) : 2]
+    return {f"permutation_test_score {s}, n_jobs={j}": partial(test, s, j) for s in solvers for j in (1, 2)}
 
 
 def path_peers(X, y, result, folds, grid):

@@ -125,7 +125,8 @@ def _of_groups(seed: Array, weights: Array, groups: np.ndarray | None) -> Callab
             counts = jax.vmap(lambda each: jnp.bincount(each, length=size))(picks)
         else:
             counts = np.stack([np.bincount(each, minlength=size) for each in picks])
-        return counts[:, members].astype(weights.dtype) * weights[None]
+        each = arrays.namespace(counts, weights).asarray(weights)[None]
+        return counts[:, members].astype(each.dtype) * each
 
     return draw
 
