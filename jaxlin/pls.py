@@ -28,7 +28,7 @@ explained_variance_ratio, y_explained_variance_ratio : (k,)
 Components past the numerical rank are zero, and add nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +43,11 @@ from jaxlin._core.tables import Table
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
 from jaxlin._numerics import design, linalg, loop, optimizers
+from jaxlin._solvers import outliers as limits
+from jaxlin._solvers import reduction
+from jaxlin._solvers.outliers import Outliers
+from jaxlin._solvers.pls import directions, precision, products
 from jaxlin._solvers.pls import folds as fold_solver
-from jaxlin._solvers.pls import precision, products
 from jaxlin._solvers.pls.products import Components, Covariances, Problem, Scaling
 
 TRAITS = Traits(target="values", metric="rmse", sizes=("n_components",), nested="n_components")
@@ -63,7 +66,6 @@ AXES = {
     "y_explained_variance_ratio": "k",
 }
 _PLS1_AXES = {entry: letters.replace("m", "") for entry, letters in AXES.items()}
-_SIGNED = "weights", "rotations", "loadings", "y_loadings"
 _ROWS = {"X": "n", "Y": "n", "weights": "n", "params.weights": "", "value.weights": ""}
 
 
@@ -78,7 +80,7 @@ def init(
 ) -> Params:
     """Random weights (k, d) for X (n, d) and Y (n,) or (n, m), with the entries that follow from them."""
     data, k, scale = _read(X, Y, sample_weight, n_components, scale)
-    params = _init(*data, None if key is None else arguments.seed(key), k=k, scale=scale)
+    params = _init(*data, reduction.seed_or_none(key), k=k, scale=scale)
     return names.with_columns(params, data[0].columns)
 
 
@@ -99,10 +101,8 @@ def grad_step(
     the scales stay, and every other entry is recomputed from this data.
     """
     found, *data = _read_with(params, X, Y, sample_weight)
-    plain = jax.tree.map(lambda p: dict(p) if names.columns_of(p) else p, opt_state, is_leaf=names.columns_of)
-    moved, state, value = _grad_step(found, *data, plain, optimizer=arguments.optimizer(optimizer))
-    state = jax.tree.structure(opt_state).unflatten(jax.tree.leaves(state))
-    return names.with_columns(moved, names.columns_of(params)), state, value
+    found = names.with_columns(found, names.columns_of(params))
+    return optimizers.keeping_names(_grad_step, found, opt_state, *data, optimizer=arguments.optimizer(optimizer))
 
 
 def fit(
@@ -112,7 +112,7 @@ def fit(
 
     Parameters
     ----------
-    X : shape (n, d)
+    X : shape (n, d), dense or sparse
     Y : shape (n,) or (n, m)
     n_components : int
         k. `predict` serves every smaller count from the same fit.
@@ -139,7 +139,7 @@ def fit(
 
 def transform(params: Params, X: Data) -> jax.Array:
     """The scores, shape (n, k), of X (n, d)."""
-    return _transform(*arguments.fitted(params, X, "pls", _axes_of(params)))
+    return _transform(*arguments.fitted(params, X, "pls", _axes_of(params), sparse=True))
 
 
 def inverse_transform(params: Params, scores: Data) -> jax.Array:
@@ -151,26 +151,33 @@ def inverse_transform(params: Params, scores: Data) -> jax.Array:
 def predict(params: Params, X: Data, *, n_components: Data | None = None) -> jax.Array:
     """Predictions, shape (n,) or (n, m), for X (n, d), from the first `n_components`, which may be traced."""
     params = params if n_components is None else truncate(params, n_components)
-    return _predict(*arguments.fitted(params, X, "pls", _axes_of(params)))
+    return _predict(*arguments.fitted(params, X, "pls", _axes_of(params), sparse=True))
 
 
 def truncate(params: Params, n_components: Data) -> Params:
     """The params of a fit with fewer components, in the same shapes. `n_components` may be traced."""
-    found = _checked(params)
-    if not isinstance(n_components, jax.core.Tracer):
-        n_components = np.int32(arguments.count(n_components, "n_components", high=len(found["weights"])))
-    return names.with_columns(_truncate(found, n_components), names.columns_of(params))
+    cut = reduction.truncate(_checked(params), n_components, AXES)
+    return names.with_columns(_regress_again(cut), names.columns_of(params))
 
 
 def align(params: Params, reference: Params) -> Params:
     """The same model, with each component's sign chosen to agree with that of `reference`, as across resamples."""
-    found, other = _checked(params), _checked(reference, "reference")
-    if found["weights"].shape != other["weights"].shape:
-        shapes = f"{found['weights'].shape} and {other['weights'].shape}"
-        raise InputError(f"params and reference must have the same components and columns, but have {shapes}.")
-    own, theirs = names.columns_of(params), names.columns_of(reference)
-    order = names.positions(own, theirs, "reference") if own and theirs and own != theirs else slice(None)
-    return names.with_columns(_align(found, other["weights"][:, order]), own)
+    found, other = reduction.comparable(params, reference, "pls", _axes_of(params))
+    if len(other["weights"]) < len(found["weights"]):
+        raise InputError("reference must have at least as many components as params.")
+    return names.with_columns(_align(found, other["weights"]), names.columns_of(params))
+
+
+def outliers(
+    params: Params, X: Data, *, reference: Data | None = None, level: Data = 0.95, sample_weight: Data | None = None
+) -> Outliers:
+    """Hotelling's T² and the residual Q of each row of X (n, d), with their limits, as in `jaxlin.pca.outliers`.
+
+    Q is in the units of the fit, so with `scale` it is that of the standardised columns.
+    """
+    found = _checked(params)
+    model = {entry: found[entry] for entry in ("mean", "rotations", "loadings")} | {"unit": found["scale"]}
+    return limits.measure(model, names.columns_of(params), X, reference, sample_weight, level)
 
 
 def vip(params: Params) -> jax.Array:
@@ -185,7 +192,7 @@ def cross_val_predict(
 
     Parameters
     ----------
-    X : shape (n, d)
+    X : shape (n, d), dense or sparse
     Y : shape (n,) or (n, m)
     n_components : int
     folds : int, shape (n,), or a scikit-learn splitter or its splits
@@ -209,7 +216,7 @@ def cross_val_predict(
 
 def _read(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale: bool) -> tuple[tuple, int, bool]:
     """The arguments of a fit: (X, Y, weights, X's resolution), k and `scale`."""
-    table = arguments.matrix(X)
+    table = arguments.matrix(X, sparse=True)
     k = arguments.count(n_components, "n_components", high=min(table.shape))
     targets = arguments.targets(Y, "Y", table)
     targets.learned = True
@@ -220,7 +227,7 @@ def _read(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale
 def _read_with(
     params: Params, X: Data, Y: Data, sample_weight: Data | None
 ) -> tuple[Params, Table, Table, Array, Array]:
-    found, table = arguments.fitted(params, X, "pls", _axes_of(params))
+    found, table = arguments.fitted(params, X, "pls", _axes_of(params), sparse=True)
     targets = arguments.targets(Y, "Y", table, trailing=found["b"].shape)
     return found, table, targets, arguments.weights(sample_weight, table), table.resolution
 
@@ -229,8 +236,8 @@ def _axes_of(params: Params) -> dict[str, str]:
     return _PLS1_AXES if isinstance(params, Mapping) and np.ndim(params.get("b", 0)) == 0 else AXES
 
 
-def _checked(params: Params, name: str = "params") -> Params:
-    return arguments.params(params, "pls", _axes_of(params), name)
+def _checked(params: Params) -> Params:
+    return arguments.params(params, "pls", _axes_of(params))
 
 
 def _extract(
@@ -241,7 +248,7 @@ def _extract(
 
     def step(state: tuple[Components, jax.Array], a: jax.Array) -> tuple[tuple[Components, jax.Array], Components]:
         done, C = state if given is None else jax.lax.stop_gradient(state)
-        w, new = _orthonormal(_strongest(C) if given is None else given[a], done.weights)
+        w, new = directions.orthonormal(directions.strongest(C) if given is None else given[a], done.weights)
         r = w - (done.loadings @ w) @ done.rotations
 
         u, v = r[None], jnp.zeros((1, m), dtype)
@@ -267,26 +274,6 @@ def _extract(
     none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]), jnp.zeros(k, bool))
     (done, _), each = loop.scan(step, (none, covariances.cross), jnp.arange(k, dtype=jnp.int32))
     return done if given is None else each  # They are equal, but the first has lost the gradients of `given`.
-
-
-def _strongest(C: jax.Array) -> jax.Array:
-    """The direction in X that covaries most with the targets: the top right singular vector of C (m, d)."""
-    if len(C) == 1:
-        return C[0]
-    top = jax.lax.stop_gradient(jnp.abs(C).max())
-    C /= jnp.where(top > 0, top, 1)
-    if len(C) > C.shape[1]:
-        return jnp.where(top > 0, products.top_eigenvector(C.T @ C), 0)
-    return products.top_eigenvector(C @ C.T) @ C
-
-
-def _orthonormal(w: jax.Array, earlier: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The unit vector along what the `earlier` weights leave of w, and whether they leave anything."""
-    top = jax.lax.stop_gradient(jnp.abs(w).max())
-    w /= jnp.where(top > 0, top, 1)
-    w -= (earlier @ w) @ earlier
-    new = (square := w @ w) > 1e-4
-    return w / jnp.sqrt(jnp.where(new, square, 1)), new
 
 
 def _describe(found: Components, problem: Problem, scale: bool, trailing: tuple[int, ...]) -> tuple[Params, jax.Array]:
@@ -320,12 +307,13 @@ def _regress(params: Params) -> Params:
     return params | {"w": w, "b": params["y_mean"] - params["mean"] @ w}
 
 
-def _times(params: Params, factors: Array, entries: Iterable[str]) -> Params:
-    """The params with each component's row in these `entries` multiplied by its factor."""
-    return params | {entry: params[entry] * factors.reshape(-1, *[1] * (params[entry].ndim - 1)) for entry in entries}
+def _flip(params: Params, signs: Array) -> Params:
+    """The same model, with each component multiplied by its sign."""
+    entries = "weights", "rotations", "loadings", "y_loadings"
+    return params | {entry: params[entry] * signs.reshape(-1, *[1] * (params[entry].ndim - 1)) for entry in entries}
 
 
-@program(AXES | {"X": "nd", "Y": "n", "weights": "n", "value.weights": "kd"}, cost=lambda k, **_: 2)
+@program(AXES | {"X": "nd", "Y": "n", "weights": "n", "value.weights": "kd"}, cost=lambda **_: 2)
 def _fit(
     X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, *, k: int, scale: bool, fallback: bool
 ) -> Outcome[tuple[Params, Info]]:
@@ -333,7 +321,7 @@ def _fit(
     problem = products.measure(X, Y, weights, resolution, scale, fallback, full)
     found, accurate = products.solve(_extract, k, fallback, problem)
     params, value = _describe(found, problem, scale, Y.shape[1:])
-    params = _times(params, linalg.signs(found.weights), _SIGNED)
+    params = _flip(params, linalg.signs(found.weights))
     code = status.first_failure(problem.status, (~(accurate & jnp.isfinite(params["b"]).all()), Status.NEEDS_X64))
     return status.conclude(params, code, k, value, precision.of_fit(found, problem.x, problem.y, fallback))
 
@@ -354,15 +342,8 @@ def _with_weights(
 def _init(
     X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, seed: Array | None, *, k: int, scale: bool
 ) -> Outcome[Params]:
-    shape = k, X.shape[1]
-    drawn = (
-        linalg.fixed_normal(shape, Y.dtype)
-        if seed is None
-        else jax.random.normal(jax.random.wrap_key_data(seed), shape, jnp.float32)
-    )
-    found = _with_weights(
-        drawn.astype(Y.dtype), products.measure(X, Y, weights, resolution, scale, True), scale, Y.shape[1:]
-    )
+    problem = products.measure(X, Y, weights, resolution, scale, True)
+    found = _with_weights(reduction.normal(seed, (k, X.shape[1]), Y.dtype), problem, scale, Y.shape[1:])
     return Outcome(found.value[0], *found[1:])
 
 
@@ -384,11 +365,11 @@ def _loss(params: Params, X: Array, Y: jax.Array, weights: jax.Array, resolution
 @program()
 def _grad_step(
     params: Params,
+    state: OptState,
     X: Array,
     Y: jax.Array,
     weights: jax.Array,
     resolution: Array,
-    state: OptState,
     *,
     optimizer: Optimizer,
 ) -> Outcome[tuple[Params, OptState, jax.Array]]:
@@ -400,42 +381,33 @@ def _grad_step(
 
 @program({"X": "n", "value": "n"}, numpy=True)
 def _transform(params: Params, X: Array) -> Outcome[jax.Array]:
-    scores = _project(X, params["mean"], params["rotations"] / params["scale"][None])
-    return status.finite(scores, precision.of_scores(params, scores))
-
-
-def _project(X: Array, mean: Array, directions: Array) -> Array:
-    return arrays.by_rows(lambda X: (X - mean[None]) @ directions.T, X, mean)
+    scores = reduction.project(X, params["mean"], params["rotations"] / params["scale"][None])
+    return status.finite(scores, reduction.applied(scores, lambda: precision.of_scores(params, scores)))
 
 
 @program({"scores": "n", "value": "n"}, numpy=True)
 def _inverse_transform(params: Params, scores: Array) -> Outcome[jax.Array]:
-    mean, loadings = params["mean"], params["loadings"] * params["scale"][None]
-    X = arrays.by_rows(lambda scores: scores @ loadings + mean[None], scores, mean)
-    return status.finite(X, rounding=precision.of_result(X))
+    return reduction.expand(scores, params["mean"], params["loadings"] * params["scale"][None])
 
 
 @program({"X": "n", "value": "n"}, numpy=True)
 def _predict(params: Params, X: Array) -> Outcome[jax.Array]:
-    centred = _project(X, params["mean"], params["w"].reshape(X.shape[1], -1).T)
+    centred = reduction.project(X, params["mean"], params["w"].reshape(X.shape[1], -1).T)
     predicted = (centred if params["b"].ndim else centred[:, 0]) + params["y_mean"][None]
-    return status.finite(predicted, precision.of_predictions(params, centred), precision.of_result(predicted))
+    code = reduction.applied(predicted, lambda: precision.of_predictions(params, centred))
+    return status.finite(predicted, code, reduction.held_rounding(params))
 
 
 @program(numpy=True)
-def _truncate(params: Params, count: Array) -> Outcome[Params]:
-    xp, k = arrays.namespace(count, params["weights"]), len(params["weights"])
-    kept = (xp.arange(k, dtype=count.dtype) < count).astype(params["weights"].dtype)
-    valid = (count >= 1) & (count <= k) & (count == count.round())
-    found = _regress(_times(params, status.poison(kept, valid), [entry for entry in AXES if "k" in AXES[entry]]))
-    return Outcome(found, status.first_failure((~valid, Status.BAD_OPTION)), precision.of_result(found["w"]))
+def _regress_again(params: Params) -> Outcome[Params]:
+    return Outcome(_regress(params), rounding=reduction.held_rounding(params))
 
 
 @program(numpy=True)
 def _align(params: Params, reference: Array) -> Outcome[Params]:
-    agreement = (params["weights"] * reference.astype(params["weights"].dtype)).sum(1)
-    signs = 1 - 2 * (agreement < 0).astype(agreement.dtype)
-    return Outcome(_times(params, signs, _SIGNED), rounding=precision.of_result(agreement))
+    agreement = (params["weights"] * reference[: len(params["weights"])]).sum(1)
+    signs = 1 - 2 * (agreement < 0).astype(params["weights"].dtype)
+    return Outcome(_flip(params, signs), rounding=reduction.held_rounding(params))
 
 
 @program(numpy=True)

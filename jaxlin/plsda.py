@@ -47,7 +47,7 @@ def fit(
     >>> print(plsda.predict(params, [[1, 0], [4, 0]]))
     [0 1]
     """
-    table = arguments.matrix(X)
+    table = arguments.matrix(X, sparse=True)
     labels, weights = arguments.vector(y, "y", table), arguments.weights(sample_weight, table)
     K = arguments.class_count(n_classes, labels.values, weights)
     arguments.require_labels(labels, lambda y: arguments.is_label(y, K), weights)

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxlin._core import ladder, status, tuning
 from jaxlin._core.programs import precise
+from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Status
 from jaxlin._core.types import Array, PyTree
 from jaxlin._numerics import batching, design, linalg, loop
@@ -59,10 +60,10 @@ def predict(
 ) -> tuple[jax.Array, Array, jax.Array]:
     """Predictions (k, n, m) for Y (n, m), their status, and their `Outcome.rounding`."""
     data, (count, h), (n, d) = (X, Y, weights, resolution), folds.members.shape, X.shape
-    if not design.dense(X, weights).has_dense_rows:
+    if isinstance(X, Sparse):
         return _refit_all(task, *data, folds)
     by_covariance = d <= min(n // 2, tuning.current().pls_gram_columns * task.k * count) and (
-        count > 32 or not products.is_small(design.dense(X, weights), Y.shape[1])
+        count > 32 or not products.is_small(X, Y.shape[1])
     )
     own_grams = by_covariance and task.even and h >= d
     whole = products.measure(*data, True, task.fallback, by_covariance and not own_grams)
@@ -132,7 +133,7 @@ def _refit_all(
 
 def _trains_on_nothing(weights: jax.Array, folds: Folds) -> jax.Array:
     """Whether one fold holds every row that has weight."""
-    return (jnp.where(weights > 0, folds.fold, _NO_ROW).min() == jnp.where(weights > 0, folds.fold, -1).max()).any()
+    return jnp.where(weights > 0, folds.fold, _NO_ROW).min() == jnp.where(weights > 0, folds.fold, -1).max()
 
 
 def _downdated(
@@ -141,7 +142,7 @@ def _downdated(
     """Each fold's predictions (folds, k, h, m), whether they are accurate, and their rounding."""
     rows, x, y = whole[:3]
     (n, d), m, h = rows.shape, len(y.unit), members.shape[1]
-    small = products.is_small(rows, m)
+    small = products.is_small(rows.X, m)
 
     def held_out(places: jax.Array) -> design.Dense:
         X, T = (values.at[places].get(mode="clip") for values in (rows.X, rows.targets))

@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxlin._core import arrays, status
-from jaxlin._core.status import FLOAT32_EPS, TRACED_ROUNDING
+from jaxlin._core import arrays
+from jaxlin._core.status import FLOAT32_EPS
 from jaxlin._core.types import Array, Params
 from jaxlin._numerics import linalg
 from jaxlin._solvers.pls.products import Components, Scaling, uncentred
@@ -23,7 +22,7 @@ def judge(r: jax.Array, variance: jax.Array, x: Scaling, resolution: Array) -> t
     info = jnp.finfo(r.dtype)
     # One column of only a few distinct floats must not make every direction that includes it null.
     noise = jnp.minimum(jnp.maximum(resolution, info.eps) * x.size, 0.03 * x.deviation)
-    terms = (jnp.abs(r) @ x.deviation) ** 2
+    terms = x.terms(r) ** 2
     of_noise, of_size, of_deviation = jnp.stack([noise, x.size, x.deviation]) ** 2 @ r**2
     real = jnp.sqrt(jnp.maximum(variance, 0)) > 3 * jnp.sqrt(of_noise) + info.eps * jnp.sqrt(terms)
     real &= variance > info.tiny**0.9
@@ -42,35 +41,22 @@ def of_fit(found: Components, x: Scaling, y: Scaling, fallback: bool) -> jax.Arr
     return jnp.where(unproven, 1, _TYPICAL * jnp.maximum(of_scores.max(), of_targets.max()))
 
 
-def of_result(result: Array) -> Array:
-    """Enough rounding for a result to stay float64 if it is: only params that need float64 give one."""
-    return np.float32(TRACED_ROUNDING if result.dtype == np.float64 else 0)
-
-
-def of_scores(params: Params, scores: Array) -> Array | None:
-    """The status of compiled `scores` (n, k). On the host, params already have the precision that they need."""
-    if not _may_fail(scores):
-        return None
+def of_scores(params: Params, scores: Array) -> jax.Array:
+    """The error of `scores` (n, k), relative to their spread."""
     params = jax.lax.stop_gradient(params)
     spread = _spreads(params)
     error = linalg.length(params["rotations"] * (_sizes(params) / params["scale"])[None])
-    return _status(error, spread, scores)
+    return _relative(error, spread, scores)
 
 
-def of_predictions(params: Params, centred: Array) -> Array | None:
-    """The status of compiled predictions, given their distances (n, m) from the mean."""
-    if not _may_fail(centred):
-        return None
+def of_predictions(params: Params, centred: Array) -> jax.Array:
+    """The error of predictions, relative to their spread, given their distances (n, m) from the mean."""
     params, m = jax.lax.stop_gradient(params), centred.shape[1]
     y_mean, y_scale, slopes = params["y_mean"].reshape(m), params["y_scale"].reshape(m), params["w"].reshape(-1, m).T
     explained = linalg.length(params["y_loadings"].reshape(-1, m).T * _spreads(params)[None])
     spread = jnp.where(_is_scaled(params), y_scale, jnp.maximum(explained, 1e-3 * jnp.abs(y_mean)))
     error = linalg.length(slopes * _sizes(params)[None]) + jnp.where(explained > 0, jnp.abs(y_mean), 0)
-    return _status(error, spread, centred)
-
-
-def _may_fail(result: Array) -> bool:
-    return isinstance(result, jax.Array) and result.dtype == jnp.float32
+    return _relative(error, spread, centred)
 
 
 def _is_scaled(params: Params) -> jax.Array:
@@ -93,7 +79,7 @@ def _spreads(params: Params) -> jax.Array:
     return total * jnp.sqrt(params["explained_variance_ratio"]) / jnp.where(loadings > 0, loadings, 1)
 
 
-def _status(error: jax.Array, least_spread: jax.Array, values: jax.Array) -> jax.Array:
+def _relative(error: jax.Array, least_spread: jax.Array, values: jax.Array) -> jax.Array:
     seen = jnp.where(jnp.isfinite(values), jnp.abs(arrays.constant(values)), 0).max(0, initial=0)
     spread = jnp.maximum(least_spread, seen / 3)
-    return status.of_rounding(values, _TYPICAL * (error / jnp.where(spread > 0, spread, jnp.inf)).max())
+    return _TYPICAL * (error / jnp.where(spread > 0, spread, jnp.inf)).max()

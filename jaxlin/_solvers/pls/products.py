@@ -11,13 +11,15 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlin._core import status, tuning
+from jaxlin._core import tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.status import Status
 from jaxlin._core.types import Array, PyTree
-from jaxlin._numerics import design, linalg, loop, moments
+from jaxlin._numerics import design, loop, moments
 from jaxlin._numerics.design import Design
 from jaxlin._numerics.moments import Moments
+from jaxlin._numerics.sparse import design_of
+from jaxlin._solvers import reduction
 
 _MOST_REFRESHED = 16  # Up to this many targets, measuring the residuals' covariance again is cheap.
 
@@ -32,6 +34,10 @@ class Scaling(NamedTuple):
 
     def apply(self, values: jax.Array) -> jax.Array:
         return (values - self.mean[None]) / self.unit[None]
+
+    def terms(self, rotations: jax.Array) -> jax.Array:
+        """The size of the terms that scores are summed from. Over very many columns, their errors partly cancel."""
+        return jnp.minimum(jnp.abs(rotations) @ self.deviation, 30 * jnp.sqrt(rotations**2 @ self.deviation**2))
 
     def restated(self, unit: jax.Array) -> "Scaling":
         """The same data in other units."""
@@ -74,8 +80,11 @@ class Problem(NamedTuple):
 
     def restated(self, x_unit: jax.Array, y_unit: jax.Array) -> "Problem":
         """The same data in other units."""
-        scaled = self.design.replace(scale=x_unit, targets=self.design.targets * (self.y.unit / y_unit)[None])
-        return self._replace(design=scaled, x=self.x.restated(x_unit), y=self.y.restated(y_unit))
+        x, rows = (
+            self.x.restated(x_unit),
+            self.design.replace(targets=self.design.targets * (self.y.unit / y_unit)[None]),
+        )
+        return self._replace(design=_in_units(rows, x), x=x, y=self.y.restated(y_unit))
 
 
 def measure(
@@ -83,16 +92,11 @@ def measure(
 ) -> Problem:
     """Centre and scale X (n, d) and Y (n,) or (n, m), and if `full` find the correlations of X's columns."""
     share, _, valid = design.shares(weights)
-    rows, Y = design.dense(X, share), design.usable(share, Y.reshape(len(Y), -1))
+    rows, Y = design_of(X, share), design.usable(share, Y.reshape(len(Y), -1))
     of_x, of_y = moments.measure(rows, full, fallback), moments.measure(design.dense(Y, share), False, fallback)
     x, y = scaling(of_x, scale), scaling(of_y, scale)
-    code = status.first_failure(
-        (~valid, Status.BAD_WEIGHTS),
-        (~(of_x.finite & of_y.finite), Status.BAD_VALUES),
-        (~(of_x.accurate & of_y.accurate), Status.NEEDS_X64),
-        (~of_x.varies.any(), Status.NO_VARIANCE),
-    )
-    scaled = rows.replace(centre=x.mean, scale=x.unit, targets=design.usable(share, y.apply(Y)))
+    code = reduction.screen(valid, of_x, (~of_y.finite, Status.BAD_VALUES), (~of_y.accurate, Status.NEEDS_X64))
+    scaled = _in_units(rows.replace(targets=design.usable(share, y.apply(Y))), x)
     return Problem(scaled, x, y, of_x.scatter, resolution, code)
 
 
@@ -103,16 +107,20 @@ def scaling(found: Moments, scale: bool) -> Scaling:
     return Scaling(found.mean, unit, deviation, size)
 
 
-def is_small(rows: Design, m: int) -> bool:
+def _in_units(rows: Design, x: Scaling) -> Design:
+    """Read in place, a constant column would leave the rounding of its value. An infinite scale removes it."""
+    return rows.replace(centre=x.mean, scale=jnp.where(x.deviation > 0, x.unit, jnp.inf) if rows.in_place else x.unit)
+
+
+def is_small(X: Array, m: int) -> bool:
     """Whether the accurate product costs little more than a quick one."""
-    return rows.has_dense_rows and math.prod(rows.shape) <= tuning.current().pls_copied and m <= _MOST_REFRESHED
+    return isinstance(X, jax.Array) and X.size <= tuning.current().pls_copied and m <= _MOST_REFRESHED
 
 
 def wants_covariance(X: Array, m: int, k: int) -> bool:
     """Whether forming XᵀX is quicker than two products with X for each of k components."""
-    rows = design.dense(X, None)
-    n, d = rows.shape
-    return rows.has_dense_rows and not is_small(rows, m) and d <= min(n, tuning.current().pls_gram_columns * k)
+    n, d = X.shape
+    return isinstance(X, jax.Array) and not is_small(X, m) and d <= min(n, tuning.current().pls_gram_columns * k)
 
 
 def through_rows(rows: Design, k: int, quick: bool = False) -> Covariances:
@@ -144,14 +152,13 @@ def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[C
     The quick product is the covariance matrix if it was measured, and otherwise reads X as it lies, uncentred.
     """
     rows, x, y, correlation, resolution, code = problem
-    if is_small(rows, len(y.unit)):
+    if is_small(rows.X, len(y.unit)):
         return _on_a_copy(extract, k, problem)
     if correlation.ndim == 2:
         deviation = x.deviation[None]
         quick = Covariances(lambda u, _: (u * deviation) @ correlation * deviation, cross(rows))
     else:
-        in_place = rows.replace(in_place=True, scale=jnp.where(x.deviation > 0, x.unit, jnp.inf))
-        quick = through_rows(in_place, k, quick=True)
+        quick = through_rows(_in_units(rows.replace(in_place=True), x), k, quick=True)
     found = extract(quick, x, resolution, k)
     accurate = is_accurate(found, x) & (correlation.ndim == 2 or _outweighs_means(found, x, y))
     if not fallback:
@@ -174,7 +181,7 @@ def _on_a_copy(extract: Extract, k: int, problem: Problem) -> tuple[Components, 
 def is_accurate(found: Components, x: Scaling) -> jax.Array:
     """Whether every component's variance stands far above the rounding errors of a quick product."""
     eps, deviation = jnp.finfo(x.unit.dtype).eps, jnp.sqrt(found.variance)
-    error = (jnp.abs(found.rotations) @ x.deviation) ** 2 + uncentred(found, x) * deviation
+    error = x.terms(found.rotations) ** 2 + uncentred(found, x) * deviation
     return (eps**0.5 * error < 3 * found.variance).all()
 
 
@@ -188,30 +195,3 @@ def _outweighs_means(found: Components, x: Scaling, y: Scaling) -> jax.Array:
 def uncentred(found: Components, x: Scaling) -> jax.Array:
     """The size (k,) of the terms that each score is the sum of, before centring."""
     return jnp.sqrt(found.rotations**2 @ x.size**2)
-
-
-@jax.custom_jvp
-def top_eigenvector(matrix: jax.Array) -> jax.Array:
-    """The leading eigenvector of a symmetric matrix, with derivatives of every order unless its eigenvalue is tied."""
-    return linalg.eigh(matrix)[1][0]
-
-
-@top_eigenvector.defjvp
-@precise
-def _top_eigenvector_jvp(primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
-    """Solve (λ - A + λvvᵀ) dv = (1 - vvᵀ) dA v. JAX differentiates that equation, never the `eigh` that solves it."""
-    (matrix,), (change,) = primals, tangents
-    v = top_eigenvector(matrix)
-    value = v @ matrix @ v
-    values, vectors = linalg.eigh(jax.lax.stop_gradient(matrix))
-    gaps = (values[0] - values).at[0].set(values[0])
-    gaps = jnp.where(gaps > 32 * jnp.finfo(gaps.dtype).eps * values[0], gaps, jnp.nan)
-
-    def in_eigenbasis(_: Callable, right: jax.Array) -> jax.Array:
-        return jnp.where(right.any(), (vectors @ right / gaps) @ vectors, 0)
-
-    def shifted(x: jax.Array) -> jax.Array:
-        return value * (x + v * (v @ x)) - matrix @ x
-
-    pull = change @ v
-    return v, jax.lax.custom_linear_solve(shifted, pull - v * (v @ pull), in_eigenbasis, symmetric=True)
