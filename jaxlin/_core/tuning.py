@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
     in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
-    pls_copied: int  #: up to this size, PLS works on a scaled copy of X
+    pls_small: int  #: up to this size, PLS's accurate product costs no more than its quick ones
     pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
     iterate_from: int  #: the fewest rows and columns, in blocks of vectors, for which PCA first iterates on X itself
     unthreaded_eigh: int  #: on a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's
@@ -41,7 +41,7 @@ CPU = Tuning(
     exact_hessian=5e6,
     in_place_from=48,
     probe_from=200,
-    pls_copied=1 << 16,
+    pls_small=1 << 16,
     pls_gram_columns=25,
     iterate_from=16,
     unthreaded_eigh=64,
@@ -57,7 +57,7 @@ ACCELERATOR = Tuning(
     exact_hessian=1e9,
     in_place_from=0,
     probe_from=4000,
-    pls_copied=1 << 20,
+    pls_small=1 << 20,
     pls_gram_columns=100,
     iterate_from=128,
     unthreaded_eigh=512,

@@ -114,7 +114,7 @@ def _in_units(rows: Design, x: Scaling) -> Design:
 
 def is_small(X: Array, m: int) -> bool:
     """Whether the accurate product costs little more than a quick one."""
-    return isinstance(X, jax.Array) and X.size <= tuning.current().pls_copied and m <= _MOST_REFRESHED
+    return isinstance(X, jax.Array) and X.size <= tuning.current().pls_small and m <= _MOST_REFRESHED
 
 
 def wants_covariance(X: Array, m: int, k: int) -> bool:
@@ -153,7 +153,7 @@ def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[C
     """
     rows, x, y, correlation, resolution, code = problem
     if is_small(rows.X, len(y.unit)):
-        return _on_a_copy(extract, k, problem)
+        return extract(through_rows(rows, k), x, resolution, k), jnp.asarray(True)
     if correlation.ndim == 2:
         deviation = x.deviation[None]
         quick = Covariances(lambda u, _: (u * deviation) @ correlation * deviation, cross(rows))
@@ -170,12 +170,11 @@ def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[C
 @solve.defjvp
 @precise
 def _solve_jvp(extract: Extract, k: int, _: bool, primals: PyTree, tangents: PyTree) -> PyTree:
-    return jax.jvp(functools.partial(_on_a_copy, extract, k), primals, tangents)
+    def differentiable(problem: Problem) -> tuple[Components, Array]:
+        covariances = through_rows(problem.design.differentiable(), k)
+        return extract(covariances, problem.x, problem.resolution, k), jnp.asarray(True)
 
-
-def _on_a_copy(extract: Extract, k: int, problem: Problem) -> tuple[Components, Array]:
-    covariances = through_rows(problem.design.differentiable(), k)
-    return extract(covariances, problem.x, problem.resolution, k), jnp.asarray(True)
+    return jax.jvp(differentiable, primals, tangents)
 
 
 def is_accurate(found: Components, x: Scaling) -> jax.Array:
