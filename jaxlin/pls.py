@@ -255,9 +255,10 @@ def _extract(
         if refresh != "never":  # The residuals Y - X Rᵀ Q go through the same product.
             u = jnp.concatenate([u, -done.y_loadings.T @ done.rotations])
             v = jnp.concatenate([v, jnp.eye(m, dtype=dtype)])
-        image = covariances.product(u, v)
-        variance = image[0] @ r
-        real, doubtful, faint = precision.judge(r, variance, x, resolution)
+        image, variance, mean = covariances.product(u, v)
+        # Rounding leaves in the scores a little of a constant and of the earlier scores, which is no new dimension.
+        stale = 0.0 if refresh == "never" else mean**2 + done.explained(image[0])
+        real, doubtful, faint = precision.judge(r, variance, stale, x, resolution)
         if refresh != "never":  # Deflation keeps its early rounding errors, which a faint component would magnify.
             C = jnp.where(faint | (refresh == "always"), image[1:], C)
 

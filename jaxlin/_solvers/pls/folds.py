@@ -19,7 +19,7 @@ from jaxlin._core.status import Status
 from jaxlin._core.types import Array, PyTree
 from jaxlin._numerics import batching, design, linalg, loop
 from jaxlin._solvers.pls import precision, products
-from jaxlin._solvers.pls.products import Components, Covariances, Extract, Problem, Scaling
+from jaxlin._solvers.pls.products import Components, Extract, Problem, Scaling
 
 _NO_ROW = 1 << 30
 
@@ -174,13 +174,13 @@ def _downdated(
         if by_covariance:
             rest, Z = covariance - x_squares if own_grams else covariance, block.weighted_rows()
 
-            def product(u: jax.Array, _: jax.Array) -> jax.Array:
+            def times(u: jax.Array) -> jax.Array:
                 u *= to_x
                 raw = u @ rest if own_grams else u @ rest - (u @ Z.T) @ Z
                 return (raw / left - jnp.outer(u @ x_shift, x_shift)) * to_x
 
             fold_cross = ((cross - own_cross) / left - jnp.outer(y_shift, x_shift)) * to_y.T * to_x
-            covariances = Covariances(product, fold_cross)
+            covariances = products.through_matrix(times, fold_cross)
         else:
             share, targets = rows.share.at[places].set(0, mode="drop") / left, (copy.targets - y_shift[None]) * to_y
             train = copy.replace(share=share, centre=x_shift, scale=1 / to_x[0], targets=targets)

@@ -12,21 +12,24 @@ from jaxlin._solvers.pls.products import Components, Scaling, uncentred
 _TYPICAL = FLOAT32_EPS / 4  # The root mean square error of rounding, where FLOAT32_EPS is the spacing of the values.
 
 
-def judge(r: jax.Array, variance: jax.Array, x: Scaling, resolution: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def judge(
+    r: jax.Array, variance: jax.Array, stale: Array, x: Scaling, resolution: Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Whether scores Xr of this variance are real, whether to doubt that they are not, and whether they are faint.
 
-    They are real unless they are the rounding of the data, or of our sums. Columns that lie far from zero may have
-    lost a real difference when they were rounded to float32, which is the doubt.
+    They are real unless they are the rounding of the data, or of our sums, which make up the `stale` part. Columns that
+    lie far from zero may have lost a real difference when they were rounded to float32: that is the doubt.
     """
-    r, variance, x = jax.lax.stop_gradient((r, variance, x))
+    r, variance, stale, x = jax.lax.stop_gradient((r, variance, stale, x))
     info = jnp.finfo(r.dtype)
     # One column of only a few distinct floats must not make every direction that includes it null.
     noise = jnp.minimum(jnp.maximum(resolution, info.eps) * x.size, 0.03 * x.deviation)
     terms = x.terms(r) ** 2
     of_noise, of_size, of_deviation = jnp.stack([noise, x.size, x.deviation]) ** 2 @ r**2
-    real = jnp.sqrt(jnp.maximum(variance, 0)) > 3 * jnp.sqrt(of_noise) + info.eps * jnp.sqrt(terms)
-    real &= variance > info.tiny**0.9
-    doubtful = ~real & ((of_size > 900 * of_deviation) | (terms < info.tiny**0.5))
+    excess = jnp.sqrt(jnp.maximum(variance - stale, 0)) - 3 * jnp.sqrt(of_noise) - 4 * info.eps * jnp.sqrt(terms)
+    real = (excess > 0) & (stale < 0.01 * variance) & (variance > info.tiny**0.9)
+    unclear = (excess > 0.05 * jnp.sqrt(stale)) | (terms < info.tiny**0.5)
+    doubtful = ~real & ((of_size > 900 * of_deviation) | unclear)
     return real, doubtful, info.eps**0.5 * terms > 0.3 * variance
 
 

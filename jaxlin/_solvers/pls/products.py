@@ -54,12 +54,17 @@ class Components(NamedTuple):
     variance: jax.Array  #: (k,) of the scores
     doubtful: jax.Array  #: (k,) whether it is zero, but float32 would have lost a real one in the same way
 
+    def explained(self, covariance: jax.Array) -> jax.Array:
+        """How much of a variable's variance these scores explain, given its `covariance` (d,) with X."""
+        return ((self.rotations @ covariance) ** 2 / jnp.where(self.variance > 0, self.variance, 1)).sum()
+
 
 class Covariances(NamedTuple):
     """All that the recursion needs to know of the data."""
 
-    #: Takes combinations u (j, d) of X's columns and v (j, m) of Y's. Returns cov(Xu + Yv, X), shape (j, d).
-    product: Callable[[jax.Array, jax.Array], jax.Array]
+    #: Takes combinations u (j, d) of X's columns and v (j, m) of Y's. Returns cov(Xu + Yv, X), shape (j, d),
+    #: and the first variable's mean square and mean. That mean is only what rounding left of X's.
+    product: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array, Array]]
     cross: jax.Array  #: (m, d) cov(Y, X)
     #: When the residuals' covariance with X is measured anew, rather than deflated. If never, v is always zero.
     refresh: Literal["never", "if needed", "always"] = "never"
@@ -132,12 +137,23 @@ def through_rows(rows: Design, k: int, quick: bool = False) -> Covariances:
     n, d = rows.shape
     drifts = k * math.log(d / n) / 2 > math.log(0.03 / jnp.finfo(rows.dtype).eps)
 
-    def term(u: jax.Array, v: jax.Array, block: Design) -> jax.Array:
+    def term(u: jax.Array, v: jax.Array, block: Design) -> tuple[jax.Array, jax.Array, jax.Array]:
         variables = block.matmul(u) + v @ block.targets.T if drifts or not quick else block.matmul(u)
-        return block.rmatmul(variables * block.share[None])
+        weighted = variables * block.share[None]
+        return block.rmatmul(weighted), weighted[0] @ variables[0], weighted[0].sum()
 
     product = functools.partial(rows.sum_products, term)
     return Covariances(product, cross(rows), "always" if drifts else "never" if quick else "if needed")
+
+
+def through_matrix(times: Callable[[jax.Array], jax.Array], cross: jax.Array) -> Covariances:
+    """The product, given a function that multiplies by the covariance matrix of X."""
+
+    def product(u: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array, float]:
+        image = times(u)
+        return image, image[0] @ u[0], 0.0
+
+    return Covariances(product, cross)
 
 
 def cross(rows: Design) -> jax.Array:
@@ -156,7 +172,7 @@ def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[C
         return extract(through_rows(rows, k), x, resolution, k), jnp.asarray(True)
     if correlation.ndim == 2:
         deviation = x.deviation[None]
-        quick = Covariances(lambda u, _: (u * deviation) @ correlation * deviation, cross(rows))
+        quick = through_matrix(lambda u: (u * deviation) @ correlation * deviation, cross(rows))
     else:
         quick = through_rows(_in_units(rows.replace(in_place=True), x), k, quick=True)
     found = extract(quick, x, resolution, k)
