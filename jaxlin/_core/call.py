@@ -245,7 +245,8 @@ def _for_jit(leaf: Array, dtype: np.dtype) -> Array:
     if isinstance(leaf, jax.Array):
         return leaf if leaf.dtype == dtype and not leaf.weak_type else jnp.asarray(leaf, dtype)
     if leaf.ndim == 1 and leaf.size and leaf.strides == (0,):  # As a constant, it would be written into the program.
-        return jnp.full(leaf.shape, leaf[0], dtype)
+        # Without the barrier, XLA would spend a minute folding sums over a million ones.
+        return jax.lax.optimization_barrier(jnp.full(leaf.shape, leaf[0], dtype))
     with np.errstate(over="ignore"):
         return arrays.padded_copy(np.asarray(leaf), leaf.shape, dtype)
 
