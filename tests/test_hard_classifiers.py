@@ -176,3 +176,11 @@ def test_second_derivatives_far_into_the_tails():
         for label in (0, 1):
             curvature = jax.hessian(lambda b, y=label: logistic.loss({"w": np.zeros(1), "b": b}, [[0.0]], [y]))(z)
             assert_allclose(curvature, expit(z) * expit(-z), rtol=1e-4)
+
+
+@pytest.mark.parametrize("l2", [0.0, 1.0])
+def test_a_few_rows_ten_orders_beyond_the_rest(l2):
+    X, y = labelled(300, 3, strength=2)
+    expected = reference_fit(X[6:], y[6:], l2)
+    X[:6, 0], y[:6] = np.sign(expected["w"][0]) * 10.0 ** np.arange(5, 11), 1
+    assert_same(logistic.fit(X, y, l2=l2)[0], expected, 1e-4)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxlin._numerics import linalg
 from jaxlin._numerics.design import Design, usable
 from jaxlin._solvers.glm import whitening
-from jaxlin._solvers.glm.objective import Objective
+from jaxlin._solvers.glm.objective import Objective, Point, linear, pull_back, with_offset
 from jaxlin._solvers.glm.whitening import Basis
 
 
@@ -30,3 +30,16 @@ def penalty(design: Design, basis: Basis, n: jax.Array) -> Callable[[jax.Array],
 
     at_zero = log_det(design.share)
     return lambda z: (at_zero - log_det(4 * design.share * jax.nn.sigmoid(z[0]) * jax.nn.sigmoid(-z[0]))) / (2 * n)
+
+
+def penalised(
+    evaluate: Callable[[jax.Array], Point], design: Design, basis: Basis, n: jax.Array
+) -> Callable[[jax.Array], Point]:
+    """`evaluate` with the penalty added."""
+    value_and_slope = jax.value_and_grad(penalty(design, basis, n))
+
+    def at(theta: jax.Array) -> Point:
+        point, (value, slope) = evaluate(theta), value_and_slope(with_offset(linear(theta, design), design))
+        return point._replace(loss=point.loss + value, grad=point.grad + pull_back(slope, design))
+
+    return at

@@ -22,6 +22,7 @@ class Factor(NamedTuple):
 
     solve: Callable[[jax.Array], jax.Array]
     exact: jax.Array  #: whether it has every block, and the damping hides no direction
+    basis: Basis | None = None  #: one that whitens this Hessian, on average over the classes
 
 
 def is_wide(design: Design) -> bool:
@@ -80,17 +81,17 @@ def factor(design: Design, objective: Objective, theta: jax.Array, basis: Basis,
     blocks = design.sum_blocks(_blocks, objective, theta, basis, rows=tuning.current().gram_rows // len(theta) + 256)
     penalty = (basis.vectors * objective.ridge) @ basis.vectors.T
     blocks = jax.vmap(completed, (0, None, None))(blocks, penalty, basis.used)
-    diagonal = jnp.diagonal(blocks, axis1=1, axis2=2)
-    scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 0)
-    eye = jnp.broadcast_to(jnp.eye(blocks.shape[-1], dtype=blocks.dtype), blocks.shape)
-    scaled = jnp.where(eye == 1, 1 + damping, blocks * scale[:, :, None] * scale[:, None])
-    root = linalg.solve_lower(linalg.cholesky(scaled), eye)
+    root, clear = _inverse_root(blocks, damping)
 
     def solve(grad: jax.Array) -> jax.Array:
-        half = jnp.einsum("bij,bj->bi", root, (grad @ basis.vectors.T).reshape(scale.shape) * scale)
-        return (jnp.einsum("bij,bi->bj", root, half) * scale).reshape(theta.shape) @ basis.vectors
+        half = jnp.einsum("bij,bj->bi", root, (grad @ basis.vectors.T).reshape(root.shape[:2]))
+        return jnp.einsum("bij,bi->bj", root, half).reshape(theta.shape) @ basis.vectors
 
-    return Factor(solve, (damping * (root**2).sum() < 0.5) & (diagonal > 0).all() & is_coupled(theta))
+    L, p = theta.shape
+    within = jnp.einsum("kikj->kij", blocks.reshape(L, p, L, p)) if is_coupled(theta) else blocks
+    whitened = (root if L == 1 else _inverse_root(within.mean(0, keepdims=True), damping)[0])[0] @ basis.vectors
+    usable = jnp.isfinite(whitened).all() & ((whitened != 0).any(1) == basis.used).all()
+    return Factor(solve, clear & is_coupled(theta), basis._replace(vectors=jnp.where(usable, whitened, basis.vectors)))
 
 
 def factor_by_rows(design: Dense, objective: Objective, theta: jax.Array, damping: jax.Array) -> Factor:
@@ -118,6 +119,16 @@ def factor_by_rows(design: Dense, objective: Objective, theta: jax.Array, dampin
         return away(away(jnp.pad(grad * scale, [(0, 0), (0, n)])))[:, :p] * scale  # Twice, for the rounding.
 
     return Factor(solve, damping < 100 * usual_damping(theta) ** 2)
+
+
+def _inverse_root(matrices: jax.Array, damping: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """L⁻¹, where LLᵀ is each of the damped `matrices`, and whether they all stand clear of the damping."""
+    diagonal = jnp.diagonal(matrices, axis1=1, axis2=2)
+    scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 0)
+    eye = jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
+    scaled = jnp.where(eye == 1, 1 + damping, matrices * scale[:, :, None] * scale[:, None])
+    root = linalg.solve_lower(linalg.cholesky(scaled), eye)
+    return root * scale[:, None], (damping * (root**2).sum() < 0.5) & (diagonal > 0).all()
 
 
 def _blocks(objective: Objective, theta: jax.Array, basis: Basis, block: Dense) -> jax.Array:

@@ -24,6 +24,14 @@ def extremes(design: Design, objective: Objective, directions: jax.Array) -> tup
     return design.sum_products(_extremes, objective, directions, largest=True)
 
 
+def felt_moves(design: Design, objective: Objective, theta: jax.Array, moves: jax.Array) -> jax.Array:
+    """The largest change (m,) of any margin that counts at `theta`, under each of the `moves` (m, L, d + 1).
+
+    An outlier's margins may be so vast that it adds nothing to the gradient, however they change.
+    """
+    return design.sum_products(_felt_moves, objective, theta, moves, largest=True)
+
+
 def overlap_step(
     design: Design, objective: Objective, point: Point, basis: Basis | None, stride: int
 ) -> tuple[jax.Array, jax.Array]:
@@ -75,7 +83,7 @@ def _spanning_tree(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
     return edges.T, paths.T[edges[:, 0]].astype(overlaps.dtype)
 
 
-def _probabilities(objective: Objective, theta: jax.Array, block: Dense) -> jax.Array:
+def _probabilities(objective: Objective, theta: jax.Array, block: Design) -> jax.Array:
     return jax.nn.softmax(objective.family.class_logits(with_offset(linear(theta, block), block)), axis=0)
 
 
@@ -99,10 +107,22 @@ def _longest_move(step: jax.Array, block: Dense) -> jax.Array:
     return jnp.where(block.share[None] != 0, jnp.abs(linear(step, block)), 0).max()
 
 
-def _extremes(objective: Objective, directions: jax.Array, block: Design) -> tuple[jax.Array, jax.Array]:
+def _class_moves(objective: Objective, directions: jax.Array, block: Design) -> tuple[jax.Array, jax.Array]:
+    """How each class's logit changes (m, K, n), and which classes (1, K, n) each row with weight belongs to."""
     family, (m, L, p) = objective.family, directions.shape
     moves = jax.vmap(family.class_logits)(linear(directions.reshape(-1, p), block).reshape(m, L, -1))
-    own = ((family.membership(block.targets.y, family.n_classes) > 0) & (block.share != 0)[None])[None]
+    return moves, ((family.membership(block.targets.y, family.n_classes) > 0) & (block.share != 0)[None])[None]
+
+
+def _extremes(objective: Objective, directions: jax.Array, block: Design) -> tuple[jax.Array, jax.Array]:
+    moves, own = _class_moves(objective, directions, block)
     rise = jnp.where(own, moves - moves.min(1, keepdims=True), 0)
     fall = jnp.where(own, moves.max(1, keepdims=True) - moves, 0)
     return rise.max((1, 2)), fall.max((1, 2))
+
+
+def _felt_moves(objective: Objective, theta: jax.Array, directions: jax.Array, block: Design) -> jax.Array:
+    moves, own = _class_moves(objective, directions, block)
+    felt = own | (_probabilities(objective, theta, block) > jnp.finfo(theta.dtype).eps ** 3)[None]
+    spread = jnp.where(felt, moves, -jnp.inf).max(1) - jnp.where(felt, moves, jnp.inf).min(1)
+    return jnp.where((block.share != 0)[None], spread, 0).max(1)
