@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 
@@ -25,17 +26,27 @@ def dtype(request):
         yield np.dtype(request.param)
 
 
+@pytest.fixture
+def accelerator_column(monkeypatch):
+    """A context in which the CPU runs under the accelerators' column of the tuning table, and keeps no program."""
+
+    @contextlib.contextmanager
+    def context():
+        with monkeypatch.context() as patch:
+            patch.setattr(tuning, "CPU", tuning.ACCELERATOR)
+            patch.setenv("JAXLIN_CACHE_DIR", "off")
+            for cached in ("_slot", "_jitted"):
+                patch.setattr(programs, cached, functools.cache(getattr(programs, cached).__wrapped__))
+            yield
+
+    return context
+
+
 @pytest.fixture(params=["cpu", "accelerator"])
-def column(request, monkeypatch):
-    """Run a test on the CPU under each column of the tuning table. Only the CPU's programs are kept."""
-    if request.param == "cpu":
+def column(request, accelerator_column):
+    """Run a test under each column."""
+    with accelerator_column() if request.param == "accelerator" else contextlib.nullcontext():
         yield
-        return
-    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
-    monkeypatch.setenv("JAXLIN_CACHE_DIR", "off")
-    for cached in ("_slot", "_jitted"):
-        monkeypatch.setattr(programs, cached, functools.cache(getattr(programs, cached).__wrapped__))
-    yield
 
 
 @pytest.fixture

@@ -1,15 +1,20 @@
 """What every model promises. A new model joins by adding a line to MODELS."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from jax.sharding import PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_same, by_precision, labelled, mixed, no_compiling
 
 import jaxlin
 from jaxlin import Status, ica, logistic, pca, pls, plsda, softmax, standardize
+from jaxlin._core.status import explain
 
 X = mixed()[1]
 MODELS = {
@@ -134,6 +139,68 @@ def test_wrong_params_and_rows_are_refused(model):
             model.transform(bad, table)
 
 
+@every_model
+def test_the_accelerators_column_gives_the_same_fit(model, accelerator_column):
+    with accelerator_column():
+        found = fit(model)[0]
+    assert_same(found, fit(model)[0], 1e-3)
+
+
+@every_model
+def test_accelerators_take_no_more_sequential_steps_for_more_rows_or_lanes(model):
+    targets, options = MODELS[model]
+
+    def steps(lanes, n):
+        """The trip counts of the exported program's counted loops."""
+        shapes = [jax.ShapeDtypeStruct((lanes, n, *a.shape[1:]), jnp.float32) for a in (np.ones((1, 40)), *targets)]
+        sweep = jax.jit(jax.vmap(lambda *data: model.fit(*data, **options)))
+        text = jax.export.export(sweep, platforms=["cuda", "tpu"])(*shapes).mlir_module()
+        return max(map(int, re.findall(r"cond \{\s+%\w+ = stablehlo.constant dense<(\d+)>", text)), default=0)
+
+    assert max(steps(1, 10_000_000), steps(1000, 2000)) <= 100
+
+
+@every_model
+def test_a_fit_inside_shard_map_and_under_debug_nans(model):
+    mesh, whole = jax.make_mesh((1,), ("parts",)), PartitionSpec("parts")
+    inside = jax.shard_map(
+        lambda X: jax.tree.map(lambda a: a[None], fit(model, X[0])[0]), mesh=mesh, in_specs=whole, out_specs=whole
+    )
+    with jax.debug_nans(True):
+        found = jax.jit(inside)(jax.device_put(np.float32(X[None]), jax.NamedSharding(mesh, whole)))
+        expected = fit(model)[0]
+        assert fit(model, np.c_[X[:, :3], X[:, 0]])[1].ok  # It needs the fallback, after an attempt that gives NaN.
+    assert_same(jax.tree.map(lambda a: np.asarray(a)[0], found), expected, 1e-3)
+
+
+@every_model
+def test_applying_params_exports_for_any_number_of_rows(model):
+    params, rows = fit(model)[0], jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4"), jnp.float32)
+    for verb in {"transform", "predict", "predict_proba"} & set(dir(model)):
+        exported = jax.export.export(jax.jit(getattr(model, verb)))(params, rows)
+        assert_same(exported.call(params, np.float32(X[:7])), getattr(model, verb)(params, X[:7]), 1e-4)
+
+
+@every_model
+def test_columns_are_matched_by_name(model):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    targets, options = MODELS[model]
+    params, _ = model.fit(frame, *targets, sample_weight=WEIGHTS, **options)
+    assert jax.tree.leaves(params)[0].shape == jax.tree.leaves(fit(model)[0])[0].shape
+    assert_same(model.transform(params, frame[list("dbca")].assign(e="text")), model.transform(params, X), 1e-6)
+    with pytest.raises(jaxlin.InputError, match="lacks the column 'c'"):
+        model.transform(params, frame.drop(columns="c"))
+
+
+@five_verbs
+def test_grad_step_keeps_the_names(model):
+    frame, (targets, options), optimizer = pd.DataFrame(X, columns=list("abcd")), MODELS[model], optax.adam(0.1)
+    params, _ = model.fit(frame, *targets, **options)
+    state = optimizer.init(params)
+    moved = model.grad_step(params, state, frame[list("dbca")], *targets, optimizer=optimizer)
+    assert jax.tree.structure(moved[:2]) == jax.tree.structure((params, state))
+
+
 @five_verbs
 def test_fit_is_a_stationary_point_of_loss(model):
     with jax.enable_x64(True):
@@ -185,8 +252,10 @@ def test_every_status_is_reachable():
         Status.BAD_VALUES: lambda: standardize.fit([[np.inf]]),
         Status.BAD_LABELS: lambda: logistic.fit(x, [0, 1, 2, 0]),
         Status.MISSING_CLASS: lambda: logistic.fit(x, [1, 1, 1, 1]),
-        Status.BAD_WEIGHTS: lambda: logistic.fit(x, y, class_weight=[1, -1]),
-        Status.BAD_OPTION: lambda: logistic.fit(x, y, l2=-1),
+        Status.BAD_WEIGHTS: lambda: jaxlin.check(
+            jax.vmap(lambda w: logistic.fit(x, y, sample_weight=w))(-np.eye(4))[1]
+        ),
+        Status.BAD_OPTION: lambda: jaxlin.check(jax.vmap(lambda l2: logistic.fit(x, y, l2=l2))(-np.ones(4))[1]),
         Status.NO_VARIANCE: lambda: pca.fit([[1.0], [1.0]]),
         Status.BAD_DISTRIBUTION: lambda: jaxlin.information.entropy([0, 0]),
         Status.BAD_PREDICTION: lambda: jaxlin.metrics.accuracy(y, [0.3] * 4),
@@ -197,9 +266,10 @@ def test_every_status_is_reachable():
         Status.SEPARATION: lambda: logistic.fit(x, [0, 0, 1, 1]),
         Status.NO_CONVERGENCE: lambda: logistic.fit(x, y, max_iter=1),
         Status.DIVERGED: lambda: logistic.fit(x, y, l2=10, optimizer=optax.sgd(1e3)),
+        Status.NEEDS_X64: lambda: jaxlin.check(jax.jit(standardize.fit)(np.float32(x) + 1e6)[1]),
     }
     assert set(failures) == set(Status) - {Status.OK}
     for status, call in failures.items():
         with pytest.raises(jaxlin.InputError if status < Status.SEPARATION else jaxlin.ConvergenceError) as caught:
             call()
-        assert status == Status.BAD_VALUES or jaxlin._status.explain(status) in str(caught.value)
+        assert status == Status.BAD_VALUES or explain(status) in str(caught.value)

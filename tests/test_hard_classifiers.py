@@ -1,5 +1,7 @@
 """Each route of the classifiers' solver on its own, and the data that has to defeat the quick ones."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -184,3 +186,25 @@ def test_a_few_rows_ten_orders_beyond_the_rest(l2):
     expected = reference_fit(X[6:], y[6:], l2)
     X[:6, 0], y[:6] = np.sign(expected["w"][0]) * 10.0 ** np.arange(5, 11), 1
     assert_same(logistic.fit(X, y, l2=l2)[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize("K", [2, 3])
+def test_a_repeated_column_splits_its_weight(K, dtype):
+    X, y = labelled(203, 3, K)
+    params, expected = model_for(y).fit(np.c_[X, X[:, 0]], y)[0], reference_fit(X, y)
+    assert_same(params["w"][np.array([0, 3])], np.stack([expected["w"][0] / 2] * 2), 1e-3)
+
+
+def test_lanes_that_each_have_a_large_table():
+    X, y = labelled(24_000, 50)
+    tables, labels = X.reshape(2, -1, 50), y.reshape(2, -1)
+    found, _ = jax.vmap(lambda X, y: logistic.fit(X, y, l2=1.0))(tables, labels)
+    assert_same({name: lanes[1] for name, lanes in found.items()}, reference_fit(tables[1], labels[1], 1.0), 2e-3)
+
+
+@pytest.mark.parametrize(("shape", "options"), [((40, 600), {"l1": 1.0}), ((40, 600), {"l2": 1.0}), ((9000, 300), {})])
+def test_large_routes_under_strict_promotion(shape, options):
+    X, y = (jax.ShapeDtypeStruct(s, np.float32) for s in (shape, shape[:1]))
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        for fit in (logistic.fit, functools.partial(softmax.fit, n_classes=4)):
+            assert jax.eval_shape(functools.partial(fit, **options), X, y)[0]["w"].dtype == np.float32
