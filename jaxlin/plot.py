@@ -53,6 +53,8 @@ def validation_curve(validation: Validation, *, along: str | None = None, ax: Ax
 
     Each combination of the other options gets its own line.
     """
+    if not isinstance(validation, Validation):
+        raise InputError("validation_curve takes one Validation. Of several metrics, pass one: found['roc_auc'].")
     grid = validation.grid
     if not grid:
         raise InputError("A validation curve needs a cross-validation over a grid.")

@@ -78,16 +78,21 @@ def _effects(
 
     def sums(theta: jax.Array, basis: Basis, block: Dense) -> tuple[jax.Array, jax.Array]:
         """The mean slope (L, L) of the probabilities in the logits, and its derivative in the coefficients."""
-        z, slope = with_offset(linear(theta, block), block).T, jax.jacfwd(probabilities)
-        bends = jax.vmap(jax.jacfwd(slope))(z)
-        mean = jnp.einsum("n,nkm->km", block.share, jax.vmap(slope)(z))
-        return mean, jnp.einsum("nkml,nq->kmlq", bends, basis.rows(block) * block.share[:, None])
+        z, slopes = with_offset(linear(theta, block), block).T, jax.vmap(jax.jacfwd(probabilities))
+        rows = basis.rows(block) * block.share[:, None]
+
+        def along(logit: jax.Array) -> jax.Array:
+            return jnp.einsum("nkm,nq->kmq", jax.jvp(slopes, (z,), (jnp.broadcast_to(logit, z.shape),))[1], rows)
+
+        # One logit at a time, since all together would take L³ numbers for each row.
+        bends = jax.lax.map(along, jnp.eye(len(theta), dtype=z.dtype))
+        return jnp.einsum("n,nkm->km", block.share, slopes(z)), bends
 
     slope, bend = found.design.sum_blocks(sums, found.theta, found.basis)
 
     def effects(move: jax.Array) -> jax.Array:
         """By the chain rule (L, p), to first order in a `move` (L, p) of the coefficients."""
-        return (slope + jnp.einsum("kmlq,lq->km", bend, move)) @ (found.theta + move @ found.basis.vectors)
+        return (slope + jnp.einsum("lkmq,lq->km", bend, move)) @ (found.theta + move @ found.basis.vectors)
 
     at_fit, d = jnp.zeros_like(found.theta), inputs.X.shape[1]
     jacobian = jax.jacfwd(effects)(at_fit)
