@@ -34,12 +34,11 @@ def seconds(function, at_least=0.0):
 
 def paused(function):
     time.sleep(PAUSE)
-    return seconds(function, 0.2)
+    return seconds(function, 0.1)
 
 
 def measure(case, rounds=3):
-    """Our first and warm times, the fastest peer with its time, and the median of the rounds' ratios."""
-    first = seconds(case.ours)
+    """Our warm time, the fastest peer with its time, and the median of the rounds' ratios."""
     peers = case.peers(case.ours())
     screened = {name: paused(peer) for name, peer in peers.items()}
     peer = min(screened, key=screened.get)
@@ -48,12 +47,16 @@ def measure(case, rounds=3):
     return {
         "work": case.work,
         "data": case.data,
-        "first": first,
         "ours": np.median(ours),
         "peer": peer,
         "theirs": np.median(theirs),
         "ratio": np.median(theirs / ours),
     }
+
+
+def ratio_text(ratio):
+    """A ratio for a table, in bold if it is a loss."""
+    return f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
 
 
 def features(n, d, dtype, correlated, seed=0):

@@ -6,7 +6,15 @@ from benchmarks.classification import labelled, ridge_peers
 from benchmarks.harness import Case, describe
 from jaxlin import logistic, softmax
 
-SHAPES = [(569, 30, 2), (200_000, 100, 2), (20_000, 1000, 2), (500, 20_000, 2), (50_000, 100, 10), (20_000, 512, 20)]
+SHAPES = [
+    (750, 21, 2),
+    (83_000, 90, 2),
+    (11_000, 450, 2),
+    (310, 7000, 2),
+    (1100, 14, 3),
+    (31_000, 75, 8),
+    (7000, 260, 12),
+]
 
 
 def cases(dtype, shapes=SHAPES):

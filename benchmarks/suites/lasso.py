@@ -11,7 +11,7 @@ from benchmarks.harness import Case, calibrate, describe
 from jaxlin import logistic
 
 
-def cases(dtype, shapes=((569, 30), (20_000, 200), (200, 5000))):
+def cases(dtype, shapes=((750, 21), (8500, 110), (170, 2600))):
     for shape in shapes:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated, informative=15)

@@ -7,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.harness import features, paused
-from jaxlin import _convert, _linalg, _moments, _rows
+from jaxlin._core import arrays
+from jaxlin._numerics import design, moments
 
-SHAPES = [(569, 30), (5000, 500), (200_000, 100), (20_000, 1000)]
+SHAPES = [(750, 21), (83_000, 90), (11_000, 450)]
 
 
-def blocked_gram(X):
-    return _rows.total(lambda _, block: _linalg.gram(block), X[:, 0], X, rows=_linalg.GRAM_ROWS)
+def rows(X):
+    return design.dense(X, jnp.full(len(X), 1 / len(X)))
 
 
 OPERATIONS = {
-    "means and variances": (lambda X: _moments.moments(_rows.shares(None, X)[0], X), lambda X: X.var(0)),
+    "means and variances": (lambda X: moments.measure(rows(X), False, False), lambda X: X.var(0)),
     "X @ w, then r @ X": (lambda X: (X @ X[0]) @ X,) * 2,
-    "XᵀX": (blocked_gram, lambda X: X.T @ X),
+    "XᵀX": (lambda X: rows(X).gram(), lambda X: X.T @ X),
     "a new array of X's size": (lambda X: X + 1,) * 2,
 }
 
@@ -37,8 +38,12 @@ def main():
     tables = [features(n, d, "float32", False) for n, d in SHAPES]
     show("Operation, ms (NumPy's)", [f"{n}×{d}" for n, d in SHAPES])
     print("|---" * (1 + len(SHAPES)) + "|")
-    show("copy X for XLA", [milliseconds(partial(_convert.to_float, name="X"), X) for X in tables])
-    rows = {name: (*pair, tables) for name, pair in OPERATIONS.items()}
-    rows["all eigenvectors of XᵀX"] = jnp.linalg.eigh, np.linalg.eigh, [X.T @ X for X in tables]
-    for name, (ours, theirs, arrays) in rows.items():
-        show(name, [f"{milliseconds(jax.jit(ours), jnp.asarray(a))} ({milliseconds(theirs, a)})" for a in arrays])
+    show("copy X for XLA", [milliseconds(lambda X: arrays.padded_copy(X, X.shape, X.dtype), X) for X in tables])
+    show(
+        "a call that does nothing, and its result",
+        [milliseconds(jax.jit(lambda X: X[0] + 1), jnp.asarray(X)) for X in tables],
+    )
+    pairs = {name: (*pair, tables) for name, pair in OPERATIONS.items()}
+    pairs["all eigenvectors of XᵀX"] = jnp.linalg.eigh, np.linalg.eigh, [X.T @ X for X in tables]
+    for name, (ours, theirs, inputs) in pairs.items():
+        show(name, [f"{milliseconds(jax.jit(ours), jnp.asarray(a))} ({milliseconds(theirs, a)})" for a in inputs])

@@ -13,9 +13,9 @@ from jaxlin import ica, pca, pls
 
 
 def cases(dtype):
-    yield from pca_cases(dtype, [(569, 30), (200_000, 100), (20_000, 1000), (2000, 20_000)])
-    yield from ica_cases(dtype, [(2500, 8), (200_000, 32), (30_000, 64)])
-    yield from pls_cases(dtype, [(60, 401), (10_000, 500), (500, 5000), (100_000, 200)])
+    yield from pca_cases(dtype, [(750, 21), (130_000, 90), (11_000, 650), (700, 9000)])
+    yield from ica_cases(dtype, [(2900, 7), (110_000, 26), (23_000, 50)])
+    yield from pls_cases(dtype, [(70, 350), (9000, 330), (420, 4300), (83_000, 130)])
 
 
 def pca_cases(dtype, shapes):

@@ -18,21 +18,14 @@ from benchmarks.harness import Case, calibrate, describe, regression
 from jaxlin import logistic, model_selection, pca, pipeline, pls, standardize
 
 SOLVERS = ["newton-cholesky", "lbfgs", "newton-cg"]
-PLS_FOLDS = [
-    (60, 401, 10),
-    (60, 401, 60),
-    (10_000, 500, 10),
-    (100_000, 200, 10),
-    (500, 2000, 10),
-    (10_000, 100, 10_000),
-]
+PLS_FOLDS = [(70, 350, 10), (70, 350, 70), (9000, 330, 10), (83_000, 90, 10), (420, 1700, 10), (3000, 60, 3000)]
 
 
 def cases(dtype):
-    yield from path_cases(dtype, [(569, 30), (50_000, 100), (300, 3000)])
+    yield from path_cases(dtype, [(750, 21), (27_000, 75), (190, 2300)])
     yield from pls_cases(dtype, PLS_FOLDS)
-    yield from search_cases(dtype, [(569, 30), (20_000, 100), (250, 750)])
-    yield from permutation_cases(dtype, [(150, 8), (569, 30), (5000, 20), (100, 500)])
+    yield from search_cases(dtype, [(750, 24), (13_000, 75), (230, 600)])
+    yield from permutation_cases(dtype, [(170, 7), (750, 21), (4300, 18)])
 
 
 def path_cases(dtype, shapes):

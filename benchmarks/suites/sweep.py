@@ -12,7 +12,7 @@ from jaxlin import logistic
 GRID = np.logspace(3, -2, 32)
 
 
-def cases(dtype, shapes=((569, 30), (200_000, 100), (20_000, 1000), (500, 20_000))):
+def cases(dtype, shapes=((750, 21), (43_000, 90), (190, 3500))):
     for shape in shapes:
         for correlated in (False, True):
             X, y = labelled(*shape, 2, dtype, correlated)

@@ -145,5 +145,5 @@ def _working_set(objective: Objective, point: Point, size: int) -> jax.Array:
     curvature = point.curvature[:, None] + objective.ridge
     need = (jnp.abs(_soft_threshold(point.theta, point.grad, objective, curvature)) * jnp.sqrt(curvature)).max(0)
     used = (point.theta != 0).any(0)
-    keep = (used & (used.sum() < 0.9 * size)).at[-1].set(True)
+    keep = (used & (used.sum() < 9 * size // 10)).at[-1].set(True)
     return jax.lax.top_k(jnp.where(keep, jnp.inf, need).astype(jnp.float32), size)[1]
