@@ -23,6 +23,7 @@ class Tuning(NamedTuple):
     lanes_in_turn: bool  #: whether a path's lanes run one by one, each from the answer of the one before
     exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
     in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
+    sweep_in_place_from: int  #: the same under `vmap`
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
     pls_small: int  #: up to this size, PLS's accurate product costs no more than its quick ones
     pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
@@ -40,6 +41,7 @@ CPU = Tuning(
     lanes_in_turn=True,
     exact_hessian=5e6,
     in_place_from=48,
+    sweep_in_place_from=256,
     probe_from=200,
     pls_small=1 << 16,
     pls_gram_columns=25,
@@ -56,6 +58,7 @@ ACCELERATOR = Tuning(
     lanes_in_turn=False,
     exact_hessian=1e9,
     in_place_from=0,
+    sweep_in_place_from=0,
     probe_from=4000,
     pls_small=1 << 20,
     pls_gram_columns=100,

@@ -75,6 +75,11 @@ def in_turn(function: Callable[..., T], blank: T, workspace: int, *args: PyTree)
     return with_rule(lambda *args: function(zeros(), *args), rule, *args)
 
 
+def alone_or_together(alone: Callable[..., T], together: Callable[..., T], *args: PyTree) -> T:
+    """`alone(*args)`, or under `vmap`, the equivalent `together(*args)`."""
+    return with_rule(alone, lambda _, batched, args: _over_lanes(jax.vmap, together, batched, args), *args)
+
+
 def with_rule(single: Callable[..., T], rule: Callable[[int, PyTree, PyTree], T], *args: PyTree) -> T:
     """`single(*args)`, or under `vmap`, `rule` of the number of lanes, which args have them, and the args."""
     call = jax.custom_batching.custom_vmap(lambda args: single(*args))

@@ -195,6 +195,16 @@ class Dense(Design):
         sums = jax.vmap(on_shard)(*self._by_shard(parts))
         return jax.tree.map(lambda array: array.max(0) if largest else array.sum(0), sums)
 
+    def sum_products(self, term: Callable[..., PyTree], *args: PyTree, largest: bool = False) -> PyTree:
+        def in_blocks(design: Dense, *args: PyTree) -> PyTree:
+            return design.sum_blocks(term, *args, largest=largest)
+
+        column = tuning.current()
+        if not self.in_place or self.shape[1] >= column.sweep_in_place_from or self.X.size <= 2 * column.block:
+            return super().sum_products(term, *args, largest=largest)
+        # With few columns, the values of many lanes for each row outweigh X, and blocks keep them in cache.
+        return batching.alone_or_together(lambda design, *args: term(*args, design), in_blocks, self, *args)
+
     def sample(self, stride: int) -> "Dense":
         """A copy of one row in `stride`, taken on the device that holds it. The shares keep their values."""
         parts = self._by_shard((self.share, self.X, self.targets))

@@ -46,13 +46,10 @@ def times_transposed(vectors: jax.Array, X: jax.Array) -> jax.Array:
             return barrier(X @ barrier(vectors.T)).T  # XLA repacks the right-hand matrix, so that is the small one.
         return jnp.tensordot(vectors, X, (1, 1))
 
-    def over_lanes(_: int, batched: PyTree, args: PyTree) -> jax.Array:
-        return jax.vmap(product, [0 if has_lanes else None for has_lanes in batched])(*args)
-
     if len(vectors) > 1 or tuning.compiling_for_cpu.value or jax.__version_info__ < (0, 12):
         return product(vectors, X)
     # At the highest precision, JAX 0.12 is five times slower at a product with one vector than at this sum.
-    return batching.with_rule(lambda vectors, X: (X * vectors).sum(1)[None], over_lanes, vectors, X)
+    return batching.alone_or_together(lambda vectors, X: (X * vectors).sum(1)[None], product, vectors, X)
 
 
 @times_transposed.defjvp
