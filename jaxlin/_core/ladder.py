@@ -20,8 +20,9 @@ def shape(n: int, d: int | None, cost: float) -> tuple[int, int]:
         return rung(n, 8), rung(d or 1, 16)
     if work > _FREE:
         return rung(n, 4), rung(d or 1, 4, least_step=8)
-    columns = 1 if d is None else max(_FEWEST_COLUMNS, rung(d, 2))
-    return rung(max(n, int(_FREE / (columns * cost))), 2), columns
+    # One short of a rung, the columns and an intercept fill whole vector registers.
+    columns = 1 if d is None else _FEWEST_COLUMNS if d <= _FEWEST_COLUMNS else rung(d + 1, 2) - 1
+    return rung(max(n, int(_FREE / (rung(columns, 2) * cost))), 2), columns
 
 
 def lanes(count: int) -> int:

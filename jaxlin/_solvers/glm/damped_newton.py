@@ -46,11 +46,12 @@ def solve(
     limits: Limits,
     resolution: jax.Array,
     firth_count: jax.Array | None = None,
-    polish: bool = True,
+    careful: bool = True,
 ) -> Solution:
     """Continue until the optimum is reached and provably finite, or the classes prove separated.
 
     A `firth_count` of rows adds Firth's penalty. If the precision gives out first, neither flag is set.
+    Unless it is `careful`, it serves only a lasso with a fair penalty on every column.
     """
     tol, max_iter, run = limits
     eps, usual = jnp.finfo(theta.dtype).eps, hessian.usual_damping(theta)
@@ -65,7 +66,7 @@ def solve(
 
     def advance(state: _Round) -> tuple[_Round, jax.Array]:
         theta, n_iter = state.solution.theta, state.solution.n_iter
-        curvature = _curvature(design, objective, theta, state.basis, state.damping, polish)
+        curvature = _curvature(design, objective, theta, state.basis, state.damping, careful)
         moves = jnp.where(state.stale, max(steps // 4, 2), steps + n_iter // 32)
         goal = jnp.where(needs_proof & by_tree, tol * 0.1 ** state.stalls.astype(tol.dtype), tol)
         own, memory = Limits(goal, jnp.minimum(2 * moves + 20, max_iter - n_iter)), min(steps + 3, 10)
@@ -74,13 +75,12 @@ def solve(
         )
         settled, idle = error < tol, found.converged & (found.n_iter == 1)
 
-        # The move and the coefficients both tend to a separating direction, if there is one.
-        move = found.theta - theta
-        unpenalised = jnp.where((objective.free & needs_proof)[None], jnp.stack([move, found.theta]), 0)
-        rise, fall = separation.extremes(design, objective, jnp.concatenate([move[None], unpenalised]))
-        separated = ((rise > 0) & (fall <= eps**0.7 * rise))[1:].any()
-        drifted = state.drifted | ((rise[1] > 0.5) & (fall[1] < 0.01 * rise[1]))
-        far = jnp.maximum(rise[0], fall[0]) > _LONG_MOVE
+        move, separated, drifted = found.theta - theta, jnp.asarray(False), state.drifted
+        if careful:  # The move and the coefficients both tend to a separating direction, if there is one.
+            unpenalised = jnp.where((objective.free & needs_proof)[None], jnp.stack([move, found.theta]), 0)
+            rise, fall = separation.extremes(design, objective, jnp.concatenate([move[None], unpenalised]))
+            separated = ((rise > 0) & (fall <= eps**0.7 * rise))[1:].any()
+            drifted |= (rise[1] > 0.5) & (fall[1] < 0.01 * rise[1])
 
         # A short step proves the optimum finite only if the gradient's rounding errors could not have shortened it.
         noise = objective.project(linalg.fixed_normal(theta.shape, theta.dtype) * eps * last.loss)
@@ -89,6 +89,7 @@ def solve(
         )
         travels = separation.felt_moves(design, objective, theta, jnp.stack(tried))
         travel = travels.sum()
+        far = (jnp.maximum(rise[0], fall[0]) if careful else travel) > _LONG_MOVE
         proved = found.converged & curvature.exact & (travel < SMALL_MOVE)
         if by_tree:
             proved = design.otherwise(
@@ -118,11 +119,11 @@ def solve(
 
 
 def _curvature(
-    design: Design, objective: Objective, theta: jax.Array, basis: Basis | None, damping: jax.Array, polish: bool
+    design: Design, objective: Objective, theta: jax.Array, basis: Basis | None, damping: jax.Array, careful: bool
 ) -> _Curvature:
     if objective.lasso is not None:
-        proximal, whole = lasso.on_working_set(design, objective, theta, damping, polish)
-        return _Curvature(proximal, polish, whole, None)
+        proximal, whole = lasso.on_working_set(design, objective, theta, damping, careful)
+        return _Curvature(proximal, careful, whole, None)
     if basis is None:
         assert isinstance(design, Dense)
         factor = hessian.factor_by_rows(design, objective, theta, damping)

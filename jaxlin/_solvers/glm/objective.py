@@ -89,6 +89,12 @@ def standardized(problem: Problem, moments: Moments, form: Form) -> tuple[Design
     )
 
 
+def is_readable(design: Design, objective: Objective) -> Array:
+    """Whether the design's products are accurate, which in place needs every centre to be near its column's scale."""
+    near = jnp.finfo(design.dtype).eps * jnp.abs(design.centre) < 4e-5 * design.scale
+    return (near | ~objective.active[0, :-1]).all() if design.in_place else True
+
+
 def to_theta(design: Design, w: jax.Array, b: jax.Array) -> jax.Array:
     """Coefficients from w (L, d) and b (L,) in the data's units."""
     return append(w * design.scale[None], (b + w @ design.centre)[:, None])

@@ -11,7 +11,7 @@ from jaxlin._numerics.design import Dense, Design, dense
 from jaxlin._numerics.linalg import append
 from jaxlin._numerics.moments import Moments
 from jaxlin._solvers.glm import lasso, preconditioners, separation
-from jaxlin._solvers.glm.objective import Objective, Point, evaluate
+from jaxlin._solvers.glm.objective import Objective, Point, evaluate, is_readable
 from jaxlin._solvers.glm.search import Limits, Solution, descend
 
 
@@ -22,10 +22,9 @@ def on_columns(design: Design, objective: Objective, theta: jax.Array, limits: L
     an uneven column whose few rows have saturated, or between separated classes. Either the correlations and the
     penalty bound the curvature from below, or a Hessian on a sample of the rows has to confirm the answer.
     """
-    d, L, eps = design.shape[1], len(theta), jnp.finfo(theta.dtype).eps
+    d, L = design.shape[1], len(theta)
     if design.has_dense_rows and d >= max(tuning.current().in_place_from, 6 * L):
         design = design.replace(in_place=True)
-    readable = (eps * jnp.abs(design.centre) < 4e-5 * design.scale) | ~objective.active[0, :-1] | (not design.in_place)
     active, least = objective.active[0, :-1], jnp.zeros((), theta.dtype)
     if design.has_small_gram and (not design.is_sparse or d < tuning.current().probe_from):
         spectrum = preconditioners.correlations(design, moments.varies)
@@ -42,7 +41,7 @@ def on_columns(design: Design, objective: Objective, theta: jax.Array, limits: L
     # Unmeasured correlations can make the decrement understate what is left, by up to the inverse of the floor.
     caution = jnp.where(bounded, jnp.where(least > 0, 1, jnp.sqrt(jnp.minimum(100 * weakest, 1))), 0.25)
     budget = jnp.minimum(limits.max_iter, min(30 + theta.size // 10, 150)) if design.has_small_gram else limits.max_iter
-    own = Limits(limits.tol * caution, budget, limits.run & readable.all())
+    own = Limits(limits.tol * caution, budget, limits.run & is_readable(design, objective))
     at = functools.partial(evaluate, design, objective)
     found, last, _ = descend(design, objective, at, precondition, theta, own, memory=8, adaptive=L == 1)
     bounded &= ~(moments.uneven & active & (least > 0) & (floor < 0.04 * last.curvature.min())).any()

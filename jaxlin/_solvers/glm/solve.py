@@ -5,7 +5,7 @@
 | small and smooth | `newton` |
 | large, or sparse or streamed | `quasi_newton.on_columns` |
 | wide, with a ridge | `quasi_newton.on_rows` |
-| a small or wide lasso | `damped_newton`, without its polish |
+| a small or wide lasso | `damped_newton`, without its safeguards |
 
 Whatever that does not provably solve goes on to `damped_newton`, which is the fallback.
 """
@@ -24,7 +24,7 @@ from jaxlin._numerics.design import Dense, Design
 from jaxlin._numerics.linalg import append
 from jaxlin._numerics.moments import Moments
 from jaxlin._solvers.glm import damped_newton, hessian, newton, quasi_newton
-from jaxlin._solvers.glm.objective import Objective, from_theta, standardized, to_theta
+from jaxlin._solvers.glm.objective import Objective, from_theta, is_readable, standardized, to_theta
 from jaxlin._solvers.glm.problem import Form, Problem
 from jaxlin._solvers.glm.search import Limits, Solution, unsolved
 
@@ -58,7 +58,7 @@ def solve(problem: Problem, moments: Moments, start: Params | None, limits: Limi
     if form.firth or (fallback and not smooth and (small or wide)):
         found = unsolved(theta)
     elif not smooth and (small or wide):
-        found = design.in_turn(_unpolished, unsolved(theta), workspace, objective, theta, limits, problem.resolution)
+        found = design.in_turn(_plain_lasso, unsolved(theta), workspace, objective, theta, limits, problem.resolution)
     elif wide:
         assert isinstance(design, Dense)
         found = quasi_newton.on_rows(design, objective, theta, limits, problem.l2, moments.size > 0)
@@ -100,15 +100,16 @@ def _hessian_work(design: Design, n_logits: int) -> int:
     return design.shape[0] * (n_logits * design.shape[1] + 16) ** 2
 
 
-def _unpolished(
+def _plain_lasso(
     previous: Solution, design: Design, objective: Objective, theta: jax.Array, limits: Limits, resolution: jax.Array
 ) -> Solution:
     """A lasso by FISTA's steps alone, which serve as long as no column's penalty is slight beside its spread."""
     assert objective.lasso is not None
     slight = (objective.active & (objective.lasso**2 + objective.ridge < 1e-9))[:, :-1].any()
-    limits = limits._replace(run=limits.run & ~slight)
+    design = design.replace(in_place=hessian.is_wide(design))
+    limits = limits._replace(run=limits.run & ~slight & is_readable(design, objective))
     return damped_newton.solve(
-        design, objective, _on_path(previous, objective, theta), limits, resolution, polish=False
+        design, objective, _on_path(previous, objective, theta), limits, resolution, careful=False
     )
 
 
