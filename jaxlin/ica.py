@@ -342,7 +342,11 @@ def _whiten(X: jax.Array, weights: jax.Array, resolution: jax.Array, k: int, who
     code = reduction.screen(valid, spread)
     # When no direction is dropped, any units give the same space, and each column's own are the safest.
     unit, noise = spread.unit if whole else spread.common_unit, eigen.rank_noise(spread, resolution)
-    (V, deviations), accurate, *_ = eigen.principal(rows, spread, unit, noise, k, code == Status.OK, fallback)
+    # Most mixtures need their last axes refined, so the short program does that too, where it finds all sources.
+    # Only arithmetic that is as fine as the input can then prove a direction null.
+    (V, deviations), accurate, _, most, _ = eigen.principal(rows, spread, unit, noise, k, code == 0, fallback or whole)
+    if not fallback:
+        accurate &= (deviations > 0) | (jnp.arange(k, dtype=jnp.int32) >= most) | (resolution >= jnp.finfo(X.dtype).eps)
     V, real = V * linalg.signs(V), deviations > 0
     K, A = V / jnp.where(real, deviations, 1)[:, None], V * deviations[:, None]
     K, A = sensitivity.of_whitening(K, A, rows.replace(centre=spread.mean, scale=unit))

@@ -93,7 +93,7 @@ class _Point(NamedTuple):
 
 def sample_stride(n: int, k: int) -> int:
     """`Method.stride` for k sources in n rows. From fewer rows, the sources would take longer to find."""
-    return max(stride for stride in (1, 3, 6, 12, 24) if stride == 1 or (k > 1 and n >= stride * (k * (k + 40) + 2000)))
+    return max(stride for stride in (1, 3, 6, 12, 24) if stride == 1 or (k > 1 and n >= stride * (k * (k + 40) + 1000)))
 
 
 @jax.custom_jvp
