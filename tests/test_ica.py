@@ -1,14 +1,17 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
 from sklearn.datasets import load_digits
 from sklearn.decomposition import FastICA
-from support import assert_same, mixed
+from support import assert_same, mixed, short_programs_only
 
 import jaxlin
 from jaxlin import ica, information
+from jaxlin._numerics import design
+from jaxlin._solvers import ica as solver
 
 S, X, A = mixed(4000)
 
@@ -17,7 +20,8 @@ S, X, A = mixed(4000)
     ("contrast", "algorithm"), [("logcosh", "parallel"), ("exp", "deflation"), ("cube", "parallel")]
 )
 def test_separates_sub_and_super_gaussian_sources(contrast, algorithm, dtype):
-    params, info = ica.fit(X, contrast=contrast, algorithm=algorithm)
+    with short_programs_only():
+        params, info = ica.fit(X, contrast=contrast, algorithm=algorithm)
     assert ica.amari_distance(params["unmixing"], A) < 0.04
     assert_allclose(np.cov(ica.transform(params, X).T, ddof=0), np.eye(4), atol=1e-3)
     value, grad = jax.value_and_grad(ica.loss)(params, X, contrast=contrast, algorithm=algorithm)
@@ -77,10 +81,79 @@ def test_restarts_on_digits_all_end_in_minima():
 
 def test_a_start_on_a_saddle_is_left():
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 15)] * 2), -1).reshape(-1, 2)
-    white = jaxlin._rotation.White(np.full(225, 1 / 225, np.float32), np.float32(grid / grid.std(0)))
-    task, diagonal = (jaxlin._rotation.Task(None, ~np.eye(2, dtype=bool)), np.float32([[1, 1], [-1, 1]]) / 2**0.5)
-    W, _, _, minimum = jax.jit(jaxlin._rotation.optimise, static_argnums=0)("logcosh", white, diagonal, task, 1e-4, 100)
-    assert minimum and abs(W).max() > 0.9999
+    white = solver.White(design.dense(np.float32(grid / grid.std(0)), np.full(225, 1 / 225, np.float32)))
+    task, diagonal = solver.Task(None, ~np.eye(2, dtype=bool)), np.float32([[1, 1], [-1, 1]]) / 2**0.5
+    optimise, logcosh = jax.jit(solver.optimise, static_argnums=0), ica._CONTRASTS["logcosh"]
+    found = optimise(solver.Method(logcosh, 1, True), white, diagonal, task, 1e-4, 100)
+    assert found.status == jaxlin.Status.OK and abs(found.W).max() > 0.9999
+    assert optimise(solver.Method(logcosh, 1, False), white, diagonal, task, 1e-4, 100).status
+
+
+def test_many_rows_and_an_ill_conditioned_mixture_need_no_fallback():
+    _, data, mixing = mixed(12_000, 16)
+    turn = np.linalg.qr(mixing)[0] * np.geomspace(1, 0.03, 16)
+    with short_programs_only():
+        params, _ = ica.fit((data - 1) @ turn.T)
+    assert ica.amari_distance(params["unmixing"], turn @ mixing) < 0.02
+
+
+def test_a_source_that_is_the_difference_of_two_timestamps():
+    start = 1.7e9 + 5e6 * S[:, 3]
+    data = np.c_[start, start + 60 * S[:, 0], S[:, 1:3] @ A[:2, :2]]
+    params, _ = ica.fit(data)
+    assert abs(np.corrcoef(S.T, ica.transform(params, data).T)[:4, 4:]).max(1).min() > 0.995
+    assert jax.jit(ica.fit)(data)[1].status == jaxlin.Status.NEEDS_X64
+    assert np.isnan(jax.jit(ica.transform)(params, data)).all()
+
+
+def test_a_full_block_of_indicators_gives_one_source_fewer(rng):
+    assert ica.fit(np.c_[np.eye(3)[rng.integers(0, 3, 4000)], S[:, 0]])[0]["unmixing"].shape == (3, 4)
+
+
+def test_sparse_rows_are_refused_with_the_remedy():
+    with pytest.raises(jaxlin.InputError, match="pca"):
+        ica.fit(scipy.sparse.csr_array(X))
+
+
+def test_align_undoes_a_shuffle_and_flips():
+    params, order, signs = jax.tree.map(np.asarray, ica.fit(X)[0]), [2, 0, 3, 1], np.float32([1, -1, -1, 1])
+    moved = {"unmixing": params["unmixing"][order] * signs[:, None], "mixing": params["mixing"][:, order] * signs}
+    moved["non_gaussianity"] = params["non_gaussianity"][order]
+    assert_same(jax.jit(ica.align)(params | moved, params), params, 0)
+
+
+def test_resamples_show_that_gaussian_sources_are_unstable(rng):
+    data = np.c_[S[:, 0], rng.standard_normal((4000, 3))] @ A.T
+    found = ica.stability(ica.fit(data)[0], data, key=jax.random.key(0), n_runs=12, resample=True)
+    assert found.similarity.shape == (12, 4) and found.similarity[:, 0].min() > 0.99
+    assert found.score[0] > 0.9 and found.score[1:].max() < 0.8
+
+
+@pytest.mark.parametrize("algorithm", ["parallel", "deflation"])
+def test_second_derivatives_of_the_loss(algorithm, rng):
+    params = jax.tree.map(np.float64, ica.fit(X)[0])
+    direction = jax.tree.map(lambda value: rng.standard_normal(value.shape), params)
+
+    def slope(step):
+        moved = jax.tree.map(lambda value, change: value + step * change, params, direction)
+        return jax.grad(ica.loss)(moved, X[:300], algorithm=algorithm)["unmixing"]
+
+    with jax.enable_x64(True):
+        both = jax.jit(lambda step: jax.jvp(slope, (step,), (1.0,)))
+        assert_same(both(0.0)[1], (both(1e-6)[0] - both(-1e-6)[0]) / 2e-6, 1e-5)
+
+
+def test_second_derivatives_of_the_fit(rng):
+    data, direction = np.c_[X[:300, :3], 0.1 * rng.standard_normal(300)], rng.standard_normal((300, 4))
+
+    def slope(step):
+        return jax.jvp(lambda s: ica.fit(data + s * direction, n_components=2, tol=1e-11)[0], (step,), (1.0,))[1]
+
+    with jax.enable_x64(True):
+        both = jax.jit(lambda step: jax.jvp(slope, (step,), (1.0,)))
+        (up, _), (down, _), (_, found) = both(1e-5), both(-1e-5), both(0.0)
+        for name in "unmixing", "mixing", "non_gaussianity":
+            assert_same(found[name], (up[name] - down[name]) / 2e-5, 1e-4)
 
 
 def test_derivatives_by_deflation_with_fewer_components(rng):

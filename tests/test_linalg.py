@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from support import assert_same
 
-from jaxlin import _linalg
+from jaxlin._numerics import linalg
+from jaxlin._solvers import lanczos
+from jaxlin._solvers.ica import polar
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -15,7 +17,7 @@ def test_every_form_of_the_product_with_its_lanes_and_its_gradient(shape, axis, 
     table = np.float64(X.T if axis else X)
 
     def product(vectors, X=X):
-        return _linalg.contract(vectors, X, axis)
+        return (linalg.times_transposed if axis else linalg.times)(vectors, X)
 
     assert_same(product(vectors), vectors @ table, 1e-5)
     assert_same(product(vectors[:1]), vectors[:1] @ table, 1e-5)
@@ -27,29 +29,42 @@ def test_every_form_of_the_product_with_its_lanes_and_its_gradient(shape, axis, 
 @pytest.mark.parametrize("d", [5, 70, 701])
 def test_gram_matrices_whole_and_split(d, dtype, rng):
     Z = rng.standard_normal((40, d))
-    assert_same(_linalg.gram(Z.astype(dtype)), Z.T @ Z, 50 * np.finfo(dtype).eps)
+    assert_same(linalg.gram(Z.astype(dtype)), Z.T @ Z, 50 * np.finfo(dtype).eps)
 
 
 def test_the_nearest_rotation(dtype, rng):
-    left, _, right = np.linalg.svd(rng.standard_normal((6, 6)))
+    left, _, right = np.linalg.svd(rng.standard_normal((30, 30)))
     for size in (1e-6, 1, 1e6):
-        matrix = (left * np.geomspace(size, size / 100, 6) @ right).astype(dtype)
-        assert_same(_linalg.polar(matrix), left @ right, 200 * np.finfo(dtype).eps)
-    assert np.isnan(_linalg.polar(np.diag([1.0, 0.0]).astype(dtype))).all()
+        matrix = (left * np.geomspace(size, size / 100, 30) @ right).astype(dtype)
+        assert_same(polar(matrix), left @ right, 200 * np.finfo(dtype).eps)
+    assert np.isnan(polar(np.diag([1.0, 0.0]).astype(dtype))).all()
 
 
-@pytest.mark.parametrize("spectrum", ["flat", "tied", "spiked", "steep", "low rank"])
-def test_leading_eigenpairs_are_right_or_declined(spectrum, dtype, rng):
-    values = {
-        "flat": np.linspace(1.1, 1, 150),
-        "tied": np.r_[[3.0] * 5, np.linspace(2, 1, 145)],
-        "spiked": np.r_[300, 50, np.linspace(1.5, 0.5, 148)],
-        "steep": 0.5 ** np.arange(150),
-        "low rank": np.r_[7:0:-1, [0] * 143],
-    }[spectrum]
+SPECTRA = {
+    "flat": np.linspace(1.1, 1, 150),
+    "tied": np.r_[[3.0] * 5, np.linspace(2, 1, 145)],
+    "tied beyond a block": np.r_[[3.0] * 10, np.linspace(2, 1, 140)],
+    "spiked": np.r_[300, 50, np.linspace(1.5, 0.5, 148)],
+    "steep": 0.6 ** np.arange(150),
+    "low rank": np.r_[12:0:-1, [0] * 138],
+}
+
+
+def test_leading_eigenpairs_are_right_or_declined(dtype, rng):
     basis = np.linalg.qr(rng.standard_normal((150, 150)))[0]
-    found, vectors, converged = _linalg.leading((basis * values @ basis.T).astype(dtype), 5)
-    assert converged or spectrum in ("steep", "low rank")
-    if converged:
-        np.testing.assert_allclose(found, values[:5], rtol=1e-4)
-        assert abs(vectors @ basis[:, 5:]).max() < (1e-3 if dtype == np.float32 else 1e-9)
+    solve = jax.jit(lambda matrix: lanczos.leading(lambda V: V @ matrix, 150, 10, dtype, lanczos.thrifty(10)))
+    for name, values in SPECTRA.items():
+        found, vectors, converged, _ = map(np.asarray, solve((basis * values @ basis.T).astype(dtype)))
+        assert converged == (name != "tied beyond a block"), name
+        if converged:
+            np.testing.assert_allclose(found, values[:10], rtol=1e-4)
+            assert abs(vectors @ basis[:, 10:]).max() < (1e-3 if dtype == np.float32 else 1e-9), name
+
+
+def test_deflation_finds_every_copy_of_a_tie_far_below_the_first():
+    values = np.r_[1e20, [3.0] * 9, np.linspace(2, 1, 140)]
+    with jax.enable_x64(True):
+        solve = jax.jit(lambda values: lanczos.deflating(lambda V: V * values, 150, 10, values.dtype, True))
+        vectors, found, _ = map(np.asarray, solve(values))
+    assert found.all() and abs(vectors[:, 10:]).max() < 1e-8
+    assert_same(vectors @ vectors.T, np.eye(10), 1e-8)
