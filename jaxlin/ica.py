@@ -20,7 +20,6 @@ whitening : (k, d), dewhitening : (d, k)
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,10 +32,11 @@ from jaxlin._core.programs import precise
 from jaxlin._core.status import Info, Outcome, Status
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params, PyTree
-from jaxlin._numerics import design, linalg, loop, moments, optimizers
-from jaxlin._solvers import eigen, reduction, sensitivity
+from jaxlin._numerics import design, linalg, optimizers
 from jaxlin._solvers import ica as solver
-from jaxlin._solvers.ica import Contrast, Method, Task, White
+from jaxlin._solvers import icasso, reduction, whitening
+from jaxlin._solvers.ica import Contrast, Method, White
+from jaxlin._solvers.icasso import Stability
 
 TRAITS = Traits(numbers=("tol",), sizes=("n_components",))
 AXES = {"mean": "d", "unmixing": "kd", "mixing": "dk", "non_gaussianity": "k", "whitening": "kd", "dewhitening": "dk"}
@@ -75,22 +75,6 @@ class _Differentiated:
         if value.shape != s.shape:
             raise InputError("contrast must return G(s) for each entry of s, in the same shape.")
         return value - self.G(nodes) @ jax.nn.softmax(-(nodes**2) / 2), slope, bend
-
-
-class Stability(NamedTuple):
-    """How reliably each source is found again.
-
-    Attributes
-    ----------
-    score : shape (k,)
-        ICASSO's index: the mean absolute correlation among a source's estimates, less that between them and the
-        estimates of the other sources. Near 1 it is stable.
-    similarity : shape (n_runs, k)
-        The absolute correlation of each source with its match in each run, or NaN where a run failed.
-    """
-
-    score: jax.Array
-    similarity: jax.Array
 
 
 def init(
@@ -200,7 +184,7 @@ def fit(
     table = arguments.matrix(X)
     weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
     if tol is None:
-        tol = 1e-5 if table.values.dtype == np.float64 and jax.config.jax_enable_x64 else 3e-4
+        tol = 1e-5 if table.values.dtype == np.float64 and jax.enable_x64.value else 3e-4
     (params, info), rank = _FITS[k == table.shape[1]](
         table,
         weights,
@@ -294,16 +278,24 @@ def stability(
     """
     found, table = arguments.fitted(params, X, "ica", AXES)
     weights, n_runs = arguments.weights(sample_weight, table), arguments.count(n_runs, "n_runs", low=2)
-    seeds, weights = _draw(
+    seeds, weights = icasso.draw(
         table, weights, arguments.seed(key), n_runs=n_runs, resample=arguments.flag(resample, "resample")
     )
 
     def run(seed: jax.Array, weights: Array) -> tuple[jax.Array, jax.Array]:
-        options = {"contrast": contrast, "algorithm": algorithm, "tol": tol, "max_iter": max_iter}
-        again, info = fit(table, n_components=len(found["unmixing"]), key=seed, sample_weight=weights, **options)
+        again, info = fit(
+            table,
+            n_components=len(found["unmixing"]),
+            contrast=contrast,
+            algorithm=algorithm,
+            key=seed,
+            sample_weight=weights,
+            tol=tol,
+            max_iter=max_iter,
+        )
         return again["unmixing"], info.status
 
-    return _stability(found, *jax.vmap(run, (0, 0 if resample else None))(seeds, weights))
+    return icasso.score(found, *jax.vmap(run, (0, 0 if resample else None))(seeds, weights))
 
 
 def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:
@@ -325,36 +317,6 @@ def _deflates(algorithm: str) -> bool:
     return arguments.choice(algorithm, "algorithm", ("parallel", "deflation")) == "deflation"
 
 
-class _Whitened(NamedTuple):
-    """The data, and the space in which its sources rotate."""
-
-    rows: design.Dense  #: centred
-    space: Params  #: "mean", "whitening" and "dewhitening"
-    real: jax.Array  #: (k,) which sources lie within the rank
-    spread: moments.Moments
-    status: Array
-
-
-def _whiten(X: jax.Array, weights: jax.Array, resolution: jax.Array, k: int, whole: bool, fallback: bool) -> _Whitened:
-    share, _, valid = design.shares(weights)
-    rows = design.dense(X, share)
-    spread = moments.measure(rows, eigen.needs_covariance(rows, k), fallback)
-    code = reduction.screen(valid, spread)
-    # When no direction is dropped, any units give the same space, and each column's own are the safest.
-    unit, noise = spread.unit if whole else spread.common_unit, eigen.rank_noise(spread, resolution)
-    # Most mixtures need their last axes refined, so the short program does that too, where it finds all sources.
-    # Only arithmetic that is as fine as the input can then prove a direction null.
-    (V, deviations), accurate, _, most, _ = eigen.principal(rows, spread, unit, noise, k, code == 0, fallback or whole)
-    if not fallback:
-        accurate &= (deviations > 0) | (jnp.arange(k, dtype=jnp.int32) >= most) | (resolution >= jnp.finfo(X.dtype).eps)
-    V, real = V * linalg.signs(V), deviations > 0
-    K, A = V / jnp.where(real, deviations, 1)[:, None], V * deviations[:, None]
-    K, A = sensitivity.of_whitening(K, A, rows.replace(centre=spread.mean, scale=unit))
-    space = {"mean": spread.mean, "whitening": K / unit[None], "dewhitening": A.T * unit[:, None]}
-    code = status.first_failure(code, (~accurate.all(), Status.NEEDS_X64))
-    return _Whitened(rows.replace(centre=spread.mean), space, real, spread, code)
-
-
 def _fit(
     X: jax.Array,
     weights: jax.Array,
@@ -371,35 +333,21 @@ def _fit(
     allow_unconverged: bool,
     fallback: bool,
 ) -> Outcome[tuple[tuple[Params, Info], jax.Array]]:
-    rows, space, real, spread, code = _whiten(X, weights, resolution, k, whole, fallback)
+    rows, space, real, spread, code = whitening.whiten(X, weights, resolution, k, whole, fallback)
     code = status.first_failure(code, (~(tol >= 0), Status.BAD_OPTION))
     max_iter, method = jnp.where(code == Status.OK, max_iter, 0), Method(contrast, stride, fallback)
     white = White(rows, space["whitening"])
     if deflate or 2 * k <= X.shape[1] or X.size < 1 << 21:  # Otherwise a whitened copy would rival X in size.
         centred = design.usable(rows.share, X) - rows.centre[None]
         white = White(design.dense(design.usable(rows.share, centred @ space["whitening"].T), rows.share))
-    pairs, place = real[:, None] & real[None] & ~jnp.eye(k, dtype=bool), jnp.arange(k, dtype=jnp.int32)
     start = _within_rank(reduction.normal(seed, (k, k), X.dtype), real)
-
-    def extract(W: jax.Array, i: jax.Array) -> tuple[jax.Array, tuple]:
-        """Turn source i against the later ones."""
-        later = (place == i)[:, None] & (place > i)[None]
-        task = Task((place == i)[None].astype(X.dtype), pairs & (later | later.T))
-        found = solver.optimise(method, white, W, task, tol, max_iter)
-        return found.W, (found.excess[i], found.passes, found.status)
-
-    if deflate:
-        W, (excess, passes, ended) = loop.scan(extract, solver.polar(start), place)
-    else:
-        W, excess, passes, ended = solver.optimise(method, white, start, Task(None, pairs), tol, max_iter)
-        order = jax.lax.top_k(jnp.where(real, jnp.abs(excess), -1), k)[1]
-        W, excess = W[order], excess[order]
-
+    search = solver.by_deflation if deflate else solver.in_parallel
+    W, excess, passes, ended = search(method, white, start, real, tol, max_iter)
     W *= linalg.signs(W @ space["dewhitening"].T / spread.scale[None])
     params = _describe(space, W, jnp.where(real, jnp.abs(excess), 0), real)
-    code, value = status.first_failure(code, ended.max()), -params["non_gaussianity"].sum()
+    code, value = status.first_failure(code, ended), -params["non_gaussianity"].sum()
     rounding = reduction.rounding(space["whitening"], spread.size).max()
-    fitted, code, _ = status.conclude(params, code, passes.max(), value, rounding, allow_unconverged)
+    fitted, code, _ = status.conclude(params, code, passes, value, rounding, allow_unconverged)
     return Outcome((fitted, real.sum(dtype=jnp.int32)), code, rounding)
 
 
@@ -462,7 +410,7 @@ def _init(
     contrast: Contrast,
     fallback: bool,
 ) -> Outcome[tuple[Params, jax.Array]]:
-    rows, space, real, spread, code = _whiten(X, weights, resolution, k, k == X.shape[1], fallback)
+    rows, space, real, spread, code = whitening.whiten(X, weights, resolution, k, k == X.shape[1], fallback)
     W = solver.polar(_within_rank(reduction.normal(seed, (k, k), X.dtype), real))
     rounding = reduction.rounding(space["whitening"], spread.size).max()
     code = status.first_failure(code, status.of_rounding(W, rounding))
@@ -524,35 +472,10 @@ def _remove_sources(params: Params, X: Array, removed: Array) -> Outcome[jax.Arr
 
 @program()
 def _align(params: Params, reference: Params) -> Outcome[Params]:
-    order, signs = reduction.match(_in_terms_of(reference, params["unmixing"]))
+    order, signs = reduction.match(icasso.correlations(reference, params["unmixing"]))
     moved = {"unmixing": params["unmixing"][order] * signs[:, None], "mixing": params["mixing"][:, order] * signs[None]}
     moved["non_gaussianity"] = params["non_gaussianity"][order]
     return Outcome(params | moved, rounding=reduction.held_rounding(params))
-
-
-@program()
-def _draw(X: jax.Array, weights: jax.Array, seed: jax.Array, *, n_runs: int, resample: bool) -> Outcome[tuple]:
-    starts, resamples = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-    if resample:  # A row that stands for w rows gets the sum of w exponential weights.
-        weights = jnp.where(weights[None] > 0, jax.random.gamma(resamples, weights, (n_runs, len(X)), X.dtype), 0)
-    return Outcome((jax.random.bits(starts, (n_runs, 2), jnp.uint32), weights))
-
-
-@program()
-def _stability(params: Params, unmixings: jax.Array, codes: jax.Array) -> Outcome[Stability]:
-    def matched(unmixing: jax.Array) -> jax.Array:
-        estimates = _in_terms_of(params, unmixing)
-        return estimates[reduction.match(estimates)[0]]
-
-    ok, runs = codes == Status.OK, jax.vmap(matched)(unmixings)
-    estimates = jnp.concatenate([_in_terms_of(params, params["unmixing"])[None], jnp.where(ok[:, None, None], runs, 0)])
-    # The mean absolute correlation between the estimates of source i and those of source j.
-    sums = jax.lax.map(lambda run: jnp.abs(jnp.einsum("ia,rja->rij", run, estimates)).sum(0), estimates).sum(0)
-    real, count = (params["unmixing"] != 0).any(1).astype(sums.dtype), 1 + ok.sum().astype(sums.dtype)
-    within = (jnp.diagonal(sums) - count * real) / (count * (count - 1))
-    between = (sums.sum(1) - jnp.diagonal(sums)) / (count**2 * jnp.maximum(real.sum() - 1, 1))
-    similarity = jnp.abs(jnp.diagonal(runs, axis1=1, axis2=2))
-    return Outcome(Stability(within - between, similarity), jnp.where(ok.any(), 0, codes[0]))
 
 
 @program(numpy=True)
@@ -560,12 +483,6 @@ def _amari_distance(W: Array, A: Array) -> Outcome[jax.Array]:
     P, k = abs(W @ A), len(W)
     P /= P.max(1, keepdims=True)
     return status.finite(((P.sum(1) - 1).sum() + (P.sum(0) / P.max(0) - 1).sum()) / max(2 * k * (k - 1), 1))
-
-
-def _in_terms_of(reference: Params, unmixing: jax.Array) -> jax.Array:
-    """The correlations (k, r) of the sources of `unmixing` with those of `reference`, within the reference's space."""
-    products = unmixing @ reference["mixing"]
-    return products / jnp.maximum(linalg.length(products), jnp.finfo(products.dtype).tiny)[:, None]
 
 
 def _rounding(params: Params) -> jax.Array:

@@ -197,9 +197,9 @@ def _solve(X: Table, weights: Array, variance: Array | None, ddof: Array, k: int
                 left_over, is_clear = _left_over(axes, found, spread)
                 if accurate and is_clear:
                     n = weights.sum(dtype=float) if ddof else 1
-                    kept = k if variance is None else np.count_nonzero(axes.deviations)
+                    rows = slice(None if variance is None else np.count_nonzero(axes.deviations))
                     return _deliver(
-                        X, Axes(axes.vectors[:kept], axes.deviations[:kept]), spread, n / (n - ddof), left_over
+                        X, Axes(axes.vectors[rows], axes.deviations[rows]), spread, n / (n - ddof), left_over
                     )
                 is_hard = True
     n, d = X.shape

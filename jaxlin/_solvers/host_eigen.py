@@ -32,7 +32,7 @@ def attempts(X: Table, weights: np.ndarray, k: int) -> Iterator[tuple[Moments, e
     is_double = X.values.dtype == FLOAT64 and jax.enable_x64.value
     for dtype in (FLOAT64,) if is_double or X.values.size < _CHUNK else (FLOAT32, FLOAT64):
         if (moments := _measure(X.values, weights, dtype)) is not None:
-            most = min(moments.varies.sum(), np.count_nonzero(weights) - 1)
+            most = min(int(moments.varies.sum()), int(np.count_nonzero(weights)) - 1)
             yield (
                 moments,
                 _diagonalise(moments, X.resolution, k, most, np.finfo(dtype).eps, 1e-9 if is_double else 2e-4),
@@ -57,7 +57,7 @@ def _measure(X: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Moments | N
         if not is_even:
             Z[root == 0] = 0
             Z *= root[:, None]
-        first += root @ Z if not is_even else np.ones(len(Z), dtype) @ Z
+        first += root @ Z
         second += Z.T @ Z
     total = n if is_even else weights.sum(dtype=FLOAT64)
     first, second = first / total, second / total
@@ -65,14 +65,22 @@ def _measure(X: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Moments | N
     varies = square > 0
     if not (np.where(square > tiny, (square < 1 / tiny) & (2 * first**2 < square), ~varies & (first == 0))).all():
         return None
-    unit, yes = np.sqrt(np.where(varies, square - first**2, 1)), np.True_
+    unit = np.sqrt(np.where(varies, square - first**2, 1))
     scatter = (second - first * first[:, None]) / (unit * unit[:, None])
-    return (
-        Moments(centre + first, unit, np.zeros(d), scatter, varies, varies & ~yes, yes, yes) if varies.any() else None
+    fields: tuple[Array, ...] = (
+        centre + first,
+        unit,
+        np.zeros(d),
+        scatter,
+        varies,
+        np.zeros(d, bool),
+        np.True_,
+        np.True_,
     )
+    return Moments(*fields) if varies.any() else None
 
 
-def _diagonalise(moments: Moments, resolution: Array, k: int, most: int, eps: float, tol: float) -> eigen.Found:
+def _diagonalise(moments: Moments, resolution: Array, k: int, most: int, eps: Array, tol: float) -> eigen.Found:
     """The axes of a covariance whose products have the relative error `eps`, accurate where they are within `tol`."""
     unit = moments.common_unit
     matrix = eigen.covariance_of(moments, unit)

@@ -75,8 +75,8 @@ class Found(NamedTuple):
 
     W: jax.Array  #: (k, k) the rotation
     excess: jax.Array  #: (k,) E G(s) - E G(Gaussian)
-    passes: jax.Array
-    status: jax.Array
+    passes: Array
+    status: Array
 
 
 class _Point(NamedTuple):
@@ -94,6 +94,27 @@ class _Point(NamedTuple):
 def sample_stride(n: int, k: int) -> int:
     """`Method.stride` for k sources in n rows. From fewer rows, the sources would take longer to find."""
     return max(stride for stride in (1, 3, 6, 12, 24) if stride == 1 or (k > 1 and n >= stride * (k * (k + 40) + 1000)))
+
+
+def in_parallel(method: Method, white: White, start: jax.Array, real: jax.Array, tol: Array, max_iter: Array) -> Found:
+    """Turn all the `real` sources (k,) together, and put them in falling order of non-Gaussianity."""
+    found = optimise(method, white, start, Task(None, _pairs(real)), tol, max_iter)
+    order = jax.lax.top_k(jnp.where(real, jnp.abs(found.excess), -1), len(real))[1]
+    return found._replace(W=found.W[order], excess=found.excess[order])
+
+
+def by_deflation(method: Method, white: White, start: jax.Array, real: jax.Array, tol: Array, max_iter: Array) -> Found:
+    """Turn each of the `real` sources (k,) against the later ones."""
+    place = jnp.arange(len(real), dtype=jnp.int32)
+
+    def extract(W: jax.Array, i: jax.Array) -> tuple[jax.Array, tuple]:
+        later = (place == i)[:, None] & (place > i)[None]
+        task = Task((place == i)[None].astype(W.dtype), _pairs(real) & (later | later.T))
+        found = optimise(method, white, W, task, tol, max_iter)
+        return found.W, (found.excess[i], found.passes, found.status)
+
+    W, (excess, passes, codes) = loop.scan(extract, polar(start), place)
+    return Found(W, excess, passes.max(), codes.max())
 
 
 @jax.custom_jvp
@@ -170,6 +191,10 @@ def _optimise_jvp(method: Method, primals: PyTree, tangents: PyTree) -> tuple[Fo
     d_W = poison(carried + task.skew(turn) / 2 @ W, code == Status.OK)
     _, (_, d_excess) = jax.jvp(measure, (W, white), (d_W, tangents[0]))
     return found, Found(d_W, d_excess, *(np.zeros((), jax.dtypes.float0),) * 2)
+
+
+def _pairs(real: jax.Array) -> jax.Array:
+    return real[:, None] & real[None] & ~jnp.eye(len(real), dtype=bool)
 
 
 def _sums(contrast: Contrast, task: Task, share: jax.Array, sources: jax.Array) -> tuple[jax.Array, ...]:

@@ -51,7 +51,7 @@ def trim(params: Params, count: Array, axes: Mapping[str, str]) -> Params:
     k = int(arrays.to_host(count))
     if not arrays.is_traced(params):
         return padding.trim_params(params, axes, k=k)
-    return {name: p[tuple(map(slice, padding.resized(p.shape, axes[name], {"k": k})))] for name, p in params.items()}
+    return {name: p[tuple(slice(k if a == "k" else None) for a in axes[name])] for name, p in params.items()}
 
 
 def truncate(params: Params, n_components: Data, axes: Mapping[str, str]) -> Params:
@@ -96,10 +96,10 @@ def expand(Z: Array, mean: Array, directions: Array) -> Outcome[jax.Array]:
     code = status.first_failure(status.finite(Z).status, status.finite(rows).status)
     if xp is jnp:
         return Outcome(jnp.pad(Z, [(0, 0), (0, 1)], constant_values=1) @ rows, code, held_rounding({"mean": mean}))
-    dtype = np.promote_types(Z.dtype, mean.dtype) if jax.config.jax_enable_x64 else mean.dtype
+    dtype = np.promote_types(Z.dtype, mean.dtype) if jax.enable_x64.value else mean.dtype
     scores = np.ones((len(Z), len(rows)), dtype)
     scores[:, :-1] = Z
-    X = np.matmul(scores, rows, out=arrays.empty((len(Z), len(mean)), dtype))
+    X: Array = np.matmul(scores, rows, out=arrays.empty((len(Z), len(mean)), dtype))
     return Outcome(X, code, held_rounding({"mean": mean}))
 
 
