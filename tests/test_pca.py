@@ -16,7 +16,7 @@ from jaxlin._solvers import outliers
 
 def by_svd(X):
     _, values, vectors = np.linalg.svd(X - X.mean(0), full_matrices=False)
-    leaders = vectors[np.arange(len(vectors)), abs(vectors).argmax(1)]
+    leaders = vectors[np.arange(len(vectors)), (abs(vectors) >= 0.999 * abs(vectors).max(1, keepdims=True)).argmax(1)]
     return values / len(X) ** 0.5, vectors * np.sign(leaders)[:, None]
 
 
@@ -47,7 +47,7 @@ def times_and_years(kind, rng):
         return np.c_[start, start + rng.exponential(120, 300).round(), rng.standard_normal(300)]
     if kind == "powers of a year":
         return rng.integers(1950, 2021, (300, 1)) ** np.array([1.0, 2, 3])
-    return np.c_[1.7e9 + rng.integers(0, 4 * 3600, 300), rng.standard_normal((300, 2)) * [1, 3]]
+    return np.c_[1.7e9 + rng.integers(0, 86400, 300), rng.standard_normal((300, 2)) * [1, 3]]
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(300, 6, 6), (3000, 50, 4), (40, 300, 4), (12, 300, 12), (450, 700, 4)])
