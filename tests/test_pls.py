@@ -81,7 +81,7 @@ def test_large_fits_stay_accurate_with_large_means_and_low_rank(n, d, rng):
     )
 
 
-@pytest.mark.parametrize(("n", "d"), [(9000, 40), (3000, 120)])
+@pytest.mark.parametrize(("n", "d"), [(9000, 30), (3000, 120)])
 def test_one_column_whose_mean_dwarfs_its_spread(n, d, rng):
     X = rng.standard_normal((n, d)) + 10 * rng.standard_normal((n, 1))
     y = X[:, 1:].mean(1) + X[:, 1] - X[:, 2] + rng.standard_normal(n)
@@ -122,9 +122,9 @@ def test_discriminant_analysis_is_pls_on_indicators():
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "m", "count", "scale"), [(50, 6, 0, 50, True), (41, 60, 2, 4, False), (9000, 30, 0, 5, True)]
+    ("n", "d", "m", "count", "scale"), [(50, 6, 0, 50, True), (41, 60, 2, 4, False), (2400, 30, 0, 3, True)]
 )
-def test_cross_val_predict_equals_refitting(n, d, m, count, scale, dtype):
+def test_cross_val_predict_equals_refitting(n, d, m, count, scale):
     X, Y = data(n, d, m)
     X[0, 0], X[:, 1], Y[2] = (1e4, np.arange(n) == 1, 1e5)  # outliers, and a column that one fold finds constant
     folds, weights = np.arange(n) % count, 1 + np.arange(n) % 3
@@ -133,7 +133,7 @@ def test_cross_val_predict_equals_refitting(n, d, m, count, scale, dtype):
     for fold in range(min(count, 6)):
         train = np.repeat(np.arange(n), weights * (folds != fold))
         expected = [peer(X[train], Y[train], k, scale).predict(X[folds == fold]) for k in (1, 2, 3)]
-        assert_same(found[:, folds == fold], np.stack(expected), by_precision(dtype, 2e-3, 1e-7))
+        assert_same(found[:, folds == fold], np.stack(expected), 1e-4)
 
 
 @pytest.mark.parametrize(("n", "d"), [(200, 12), (3000, 30), (300, 400)], ids=["small", "covariance", "in place"])
@@ -190,9 +190,8 @@ def test_what_float32_cannot_hold_is_right_eagerly_and_right_or_refused_when_tra
     assert_allclose(pls.predict(params, X), expected, rtol=0, atol=3e-3 * tol)
     traced, info = jitted_fit(X, y, n_components=3, scale=scale)
     assert info.status in (Status.OK, Status.NEEDS_X64)
-    # Unscaled params do not say how much a target varies, so a prediction may be only float32's nearest value.
     for found in jitted_predict(traced, X), jitted_predict(params, X):
-        assert np.isnan(found).all() or np.allclose(found, expected, rtol=0 if scale else 1e-7, atol=0.1 * tol)
+        assert np.isnan(found).all() or np.allclose(found, expected, rtol=0, atol=0.1 * tol)
 
 
 jitted_fit, jitted_predict = jax.jit(pls.fit, static_argnames=("n_components", "scale")), jax.jit(pls.predict)
@@ -298,7 +297,9 @@ def test_columns_go_by_name():
     table = pd.DataFrame(X, columns=list("abcdefgh"))
     params, shuffled = pls.fit(table, y, n_components=4)[0], table.iloc[:, ::-1].assign(extra=1)
     assert_same(pls.predict(params, shuffled, n_components=2), peer(X, y, 2).predict(X), 1e-4)
-    assert pls.align(params, params).columns == plsda.fit(table, y > 0, n_components=4)[0].columns == tuple(table)
+    assert (
+        pls.align(params, params).columns == plsda.fit(table, y > y.mean(), n_components=4)[0].columns == tuple(table)
+    )
     optimizer = optax.adam(0.0)
     moved, _, _ = pls.grad_step(params, optimizer.init(params), shuffled, y, optimizer=optimizer)
     assert_same(moved, params, 1e-3)

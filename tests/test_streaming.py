@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import assert_same, by_precision, labelled, no_compiling, reference_fit
 
 import jaxlin
-from jaxlin import pca, pls, standardize, streaming
+from jaxlin import logistic, pca, pls, standardize, streaming
 
 X, Y = labelled(1000, 4)
 WEIGHTS = np.where(np.arange(1000) < 300, 0, np.arange(1000) % 3)
@@ -67,8 +68,9 @@ def test_classifiers_equal_the_reference_in_few_passes(K, dtype, tmp_path):
     assert_same(fit((np.load(tmp_path / "X.npy", mmap_mode="r"), y))[0], reference_fit(table, y), 1e-3)
 
 
-def test_separation_is_found_in_a_stream():
-    with pytest.raises(jaxlin.ConvergenceError, match="separable"):
+def test_separation_is_found_in_a_stream_under_strict_promotion():
+    strict = jax.numpy_dtype_promotion("strict")
+    with strict, pytest.raises(jaxlin.ConvergenceError, match="separable"):
         streaming.logistic(batches(X, X[:, 0] > 0))
 
 
@@ -90,3 +92,43 @@ def test_bad_sources_get_clear_errors():
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()
+
+
+def start_and_end(rng):
+    start, length = 1.7e9 + rng.integers(0, 365 * 86400, 1000), rng.exponential(120, 1000).round()
+    return np.c_[start, start + length, X[:, :2]], length
+
+
+def test_reducers_keep_what_float32_would_lose(rng):
+    table, length = start_and_end(rng)
+    params, _ = streaming.pls(batches(table, length + 1.7e9), n_components=4)
+    assert_allclose(pls.predict(params, table) - 1.7e9, length, atol=1e-3)
+    powers = np.vander(rng.integers(1990, 2021, 1000).astype(float), 5)[:, :4] / 2000.0 ** np.arange(4, 0, -1)
+    expected = np.linalg.svd(powers - powers.mean(0), compute_uv=False) / 1000**0.5
+    assert_allclose(streaming.pca(batches(powers))[0]["scale"], expected, rtol=1e-3)
+
+
+def test_a_classifier_keeps_what_float32_would_lose_and_the_names(rng):
+    table, length = start_and_end(rng)
+    y = (length - 120) / 100 + rng.logistic(size=1000) > 0
+    frame, plain = pd.DataFrame(table, columns=list("abcd")), np.c_[table[:, 0] / 1e7 - 170, length, X[:, :2]]
+    params, _ = streaming.logistic([(frame[:300], y[:300]), (frame[300:].iloc[:, ::-1], y[300:])])
+    expected = reference_fit(plain, y)
+    assert_allclose(logistic.transform(params, frame.iloc[:, ::-1]), plain @ expected["w"] + expected["b"], atol=1e-3)
+
+
+def test_a_full_block_of_indicators_has_one_null_direction_after_many_batches(rng):
+    source = (np.eye(4)[rng.integers(0, 4, 100)] for _ in range(300))
+    assert (streaming.pca(source)[0]["scale"] == 0).tolist() == [False, False, False, True]
+
+
+def test_batches_and_totals_go_by_name():
+    frame, targets = pd.DataFrame(X * [1, 10, 0.1, 3], columns=list("abcd")), pd.DataFrame({"u": Y, "v": X[:, 0] ** 2})
+    parts = [(frame[:400], targets[:400]), (frame[400:].iloc[:, ::-1], targets[400:].iloc[:, ::-1])]
+    merged = streaming.merge(*(streaming.totals([part], supervised=True) for part in parts))
+    for source in parts, merged:
+        assert_same(streaming.pls(source, n_components=2)[0], pls.fit(frame, targets, n_components=2)[0], 1e-3)
+    with pytest.raises(jaxlin.InputError, match="batch 1.*lacks the column 'c'"):
+        streaming.standardize([frame, frame.drop(columns="c")])
+    with pytest.raises(jaxlin.InputError, match="lacks the column 'c'"):
+        streaming.merge(streaming.totals(frame), streaming.totals(frame.rename(columns={"c": "e"})))

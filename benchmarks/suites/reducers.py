@@ -35,9 +35,9 @@ def pls_cases(dtype, shapes):
     for shape in shapes:
         for correlated in (False, True):
             X, y = regression(*shape, dtype, correlated)
-            yield Case(
-                "PLS", describe(shape, correlated), partial(pls.fit, X, y, n_components=10), partial(pls_peers, X, y)
-            )
+            for work, scale in [("PLS", True), ("PLS, scale=False", False)]:
+                ours = partial(pls.fit, X, y, n_components=10, scale=scale)
+                yield Case(work, describe(shape, correlated), ours, partial(pls_peers, X, y, scale=scale))
 
 
 def pca_peers(X, result):
@@ -81,10 +81,10 @@ def ica_peers(X, mixing, result):
     )
 
 
-def pls_peers(X, y, result):
+def pls_peers(X, y, result, scale=True):
     def slopes(algorithm):
-        model = PLS(algorithm, dtype=X.dtype.type).fit(X, y, 10)
-        return model.B[-1, :, 0] * np.ravel(model.Y_std / model.X_std)
+        model = PLS(algorithm, scale_X=scale, scale_Y=scale, dtype=X.dtype.type).fit(X, y, 10)
+        return model.B[-1, :, 0] * (np.ravel(model.Y_std / model.X_std) if scale else 1)
 
     def accurate(w):
         return np.abs(w - result[0]["w"]).max() <= 1e-3 * np.abs(w).max()

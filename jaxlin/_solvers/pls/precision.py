@@ -40,7 +40,8 @@ def of_fit(found: Components, x: Scaling, y: Scaling, fallback: bool) -> jax.Arr
     of_scores = uncentred(found, x) / jnp.sqrt(jnp.where(real, found.variance, 1))
     of_targets = y.size / jnp.where(y.deviation > 0, y.deviation, 1)
     # Only float64 can tell a null direction from a small one, so the short program leaves them all to it.
-    unproven = (found.doubtful if fallback else ~real).any() & (x.unit.dtype == jnp.float32)
+    dwarfed = ((x.deviation > 0) & (x.deviation < 1e-7 * x.deviation.max())).any()
+    unproven = (found.doubtful | (dwarfed & ~real) if fallback else ~real).any() & (x.unit.dtype == jnp.float32)
     return jnp.where(unproven, 1, _TYPICAL * jnp.maximum(of_scores.max(), of_targets.max()))
 
 
@@ -49,7 +50,7 @@ def of_scores(params: Params, scores: Array) -> jax.Array:
     params = jax.lax.stop_gradient(params)
     spread = _spreads(params)
     error = linalg.length(params["rotations"] * (_sizes(params) / params["scale"])[None])
-    return _relative(error, spread, scores)
+    return _relative(params, error, spread, scores)
 
 
 def of_predictions(params: Params, centred: Array) -> jax.Array:
@@ -59,7 +60,7 @@ def of_predictions(params: Params, centred: Array) -> jax.Array:
     explained = linalg.length(params["y_loadings"].reshape(-1, m).T * _spreads(params)[None])
     spread = jnp.where(_is_scaled(params), y_scale, jnp.maximum(explained, 1e-3 * jnp.abs(y_mean)))
     error = linalg.length(slopes * _sizes(params)[None]) + jnp.where(explained > 0, jnp.abs(y_mean), 0)
-    return _relative(error, spread, centred)
+    return _relative(params, error, spread, centred)
 
 
 def _is_scaled(params: Params) -> jax.Array:
@@ -82,7 +83,11 @@ def _spreads(params: Params) -> jax.Array:
     return total * jnp.sqrt(params["explained_variance_ratio"]) / jnp.where(loadings > 0, loadings, 1)
 
 
-def _relative(error: jax.Array, least_spread: jax.Array, values: jax.Array) -> jax.Array:
-    seen = jnp.where(jnp.isfinite(values), jnp.abs(arrays.constant(values)), 0).max(0, initial=0)
-    spread = jnp.maximum(least_spread, seen / 3)
+def _relative(params: Params, error: jax.Array, spread: jax.Array, values: jax.Array) -> jax.Array:
+    """The largest `error` relative to `spread`, or to that of the centred `values` (n, j) where they tell more."""
+    values = arrays.constant(values)
+    finite = jnp.isfinite(values)
+    low, high = values.min(0, where=finite, initial=jnp.inf), values.max(0, where=finite, initial=-jnp.inf)
+    seen, telling = jnp.maximum(high, -low) / 3, (finite.sum(0) >= 8) & (high > low)
+    spread = jnp.where(telling & ~_is_scaled(params), seen, jnp.maximum(spread, seen))
     return _TYPICAL * (error / jnp.where(spread > 0, spread, jnp.inf)).max()
