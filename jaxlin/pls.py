@@ -272,7 +272,7 @@ def _extract(
         C -= jnp.einsum("kd,md->km", done.weights, C).T @ done.weights  # Only rounding is left along the weights.
         return (done, jnp.where(real, C, 0)), found
 
-    none = Components(*(jnp.zeros(shape, dtype) for shape in [(k, d)] * 3 + [(k, m), (k,)]), jnp.zeros(k, bool))
+    none = Components._make([jnp.zeros(s, dtype) for s in [(k, d)] * 3 + [(k, m), (k,)]] + [jnp.zeros(k, bool)])
     (done, _), each = loop.scan(step, (none, covariances.cross), jnp.arange(k, dtype=jnp.int32))
     return done if given is None else each  # They are equal, but the first has lost the gradients of `given`.
 

@@ -52,7 +52,7 @@ def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
     """`data` as a `Table`. If it has named columns and some are `wanted`, those are taken, in that order."""
     if isinstance(data, Table):  # One public function, or one step of a pipeline, hands it to the next.
         if data.columns is None or wanted in (None, data.columns):
-            return Table(data.values, name, data.columns, data.index)
+            return Table(data.values, name, data.columns, data.index, rounding=data.rounding)
         assert wanted is not None
         return Table(data.values[:, np.array(names.positions(wanted, data.columns, name))], name, wanted, data.index)
     if isinstance(data, np.ndarray | jax.Array) or not frames.is_frame(data):

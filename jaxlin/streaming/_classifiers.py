@@ -98,7 +98,9 @@ def _survey(source: Source, family: Family, n_classes: int | None, weighted: boo
             "This fit reads its source several times, so an iterator or totals will not do. "
             "Pass a function that returns the batches."
         )
-    reader, classes, sample = Reader(source, True, weighted, progress), np.zeros(n_classes or 2), []
+    reader = Reader(source, True, weighted, progress)
+    classes: Array = np.zeros(n_classes or 2)
+    sample: list[np.ndarray] = []
 
     def count_classes(y: Table, weights: np.ndarray) -> None:
         nonlocal classes

@@ -50,7 +50,8 @@ class StreamedRows(design.Design):
     def matmul(self, vectors: jax.Array) -> NoReturn:
         raise NotImplementedError("Only a block of streamed rows has products.")
 
-    rmatmul = matmul
+    def rmatmul(self, values: jax.Array) -> NoReturn:
+        self.matmul(values)
 
     def sum_blocks(
         self, term: Callable[..., PyTree], *args: PyTree, rows: int = 32, stride: int = 1, largest: bool = False
@@ -114,7 +115,7 @@ def _block_sum(
     largest: bool,
 ) -> Outcome[PyTree]:
     """One block's part of a sum, in the precision of `centre`."""
-    args = (Objective(**arg | {"family": family}) if isinstance(arg, dict) else arg for arg in plain)
+    args = (dataclasses.replace(Objective(**arg), family=family) if isinstance(arg, dict) else arg for arg in plain)
     y = design.present(weights, y[:, 0] if y.shape[1:] == (1,) else y)
     share, y = reweighted(weights, y, class_share, family)
     block = design.Dense(X, share, centre, scale, Targets(y, None))

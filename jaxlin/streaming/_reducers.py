@@ -84,4 +84,4 @@ def _check_count(n_components: int | None, most: int | None = None) -> int | Non
 
 def _precision_of(found: Totals) -> AbstractContextManager:
     """The stand-in rows are float64, but float32 data gives float32 params even with x64 on."""
-    return jax.enable_x64(jax.config.jax_enable_x64 and found.dtype == np.float64)
+    return jax.enable_x64(jax.enable_x64.value and found.dtype == np.float64)

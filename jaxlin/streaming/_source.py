@@ -60,7 +60,7 @@ class Reader:
         source: Data = self.source() if callable(self.source) else self.source
         parts = source if isinstance(source, tuple) else (source,)
         parts = tuple(frames.collected(p) if frames.is_frame(p) and not hasattr(type(p), "shape") else p for p in parts)
-        shapes = [getattr(part, "shape", ()) for part in parts]
+        shapes: list[tuple[int, ...]] = [getattr(part, "shape", ()) for part in parts]
         several_tables = self.parts == ["X"] and len(shapes) > 1 and len(shapes[1]) == 2
         if not shapes or len(shapes[0]) != 2 or several_tables:
             if not hasattr(source, "__iter__"):
@@ -100,7 +100,7 @@ class Reader:
             tables.require_finite(X, weights)
             if y is not None:
                 self.check_targets(y, weights)
-        return Batch(X.values, y and y.values, weights)
+        return Batch(X.values, None if y is None else y.values, weights)
 
 
 def _on_host(table: Table) -> Table:

@@ -18,7 +18,7 @@ from jaxlin._core.tables import Table
 from jaxlin.streaming._source import Batch, Reader
 
 _CHUNK = 1 << 18  # The elements that are centred at once, so that they stay in cache.
-_OWN_ROUNDING = 32 * np.finfo(np.float64).eps  # What many merges leave in a direction that has no variance.
+_OWN_ROUNDING = 128 * float(np.finfo(np.float64).eps)  # What many merges leave in a direction that has no variance.
 
 
 class Totals(NamedTuple):
@@ -128,4 +128,4 @@ def _compressed(rows: np.ndarray, full: bool = True) -> np.ndarray:
             return root * length
     except np.linalg.LinAlgError:
         pass
-    return np.linalg.qr(rows, mode="r")
+    return np.asarray(np.linalg.qr(rows, mode="r"))

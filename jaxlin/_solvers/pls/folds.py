@@ -76,7 +76,7 @@ def predict(
     if not task.fallback:
         return predicted, status.first_failure(code, (pending.any(), Status.NEEDS_X64)), rounding
 
-    def refit_next(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def refit_next(state: PyTree) -> PyTree:
         pending, predicted, rounding = state
         fold = pending.argmax().astype(jnp.int32)
         found, _, own = _refit(task, *data, folds.fold == fold)
@@ -146,7 +146,7 @@ def _downdated(
 
     def held_out(places: jax.Array) -> design.Dense:
         X, T = (values.at[places].get(mode="clip") for values in (rows.X, rows.targets))
-        return rows.replace(X=X, targets=T, share=rows.share.at[places].get(mode="fill", fill_value=0))
+        return design.Dense(X, rows.share.at[places].get(mode="fill", fill_value=0), rows.centre, rows.scale, T)
 
     def sums(places: jax.Array) -> tuple[jax.Array, ...]:
         """A fold's share of the weight, its sums of X and Y, and those of their squares or products."""
