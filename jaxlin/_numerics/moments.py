@@ -95,7 +95,8 @@ def _measure(full: bool, fallback: bool, design: Design) -> Moments:
         outer = jnp.outer if full else jnp.multiply
         scatter = (second - outer(first, first)) / outer(factor, factor)
         offset = (shift - (moved - centre)) / (unit * factor)
-        far = overflows | underflows | ((2 * first**2 > square) & (moved != centre))
+        # An outlier among the few sampled rows puts the centre off. A variance can spare four bits for that.
+        far = overflows | underflows | ((first**2 > (1 / 2 if full else 15 / 16) * square) & (moved != centre))
         return (moved, jnp.maximum(unit * factor, tiny), offset, scatter, square), far.any().astype(jnp.int32)
 
     centre, spread = design.estimate_columns()
