@@ -54,7 +54,7 @@ def fit(
     table = arguments.matrix(X)
     weights = arguments.weights(sample_weight, table)
     strategy = arguments.choice(strategy, "strategy", ("mean", "median"))
-    has_gaps = np.ones(table.shape[1], bool)
+    has_gaps: Array = np.ones(table.shape[1], bool)
     if isinstance(table.values, np.ndarray):
         _require_no_infinity(table, weights)
         counted = isinstance(weights, np.ndarray) and not weights.all()

@@ -169,7 +169,7 @@ def _levels(column: _Column, counted: np.ndarray, reference: str | None, gap_lev
         raise InputError(f"{where} has no value in any row. Drop the column.")
     if not column.ordered:
         numeric = all(isinstance(column.values[place], Real) for place in places)
-        places.sort(key=(column.values if numeric else texts).__getitem__)
+        places.sort(key=lambda place: column.values[place] if numeric else str(texts[place]))
     found = list(dict.fromkeys(texts[place] for place in places))
     if all(isinstance(value, bool | np.bool_) for value in column.values) and not column.ordered:
         found = ["False", "True"]

@@ -4,16 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._core import arrays
 from jaxlin._core.call import program
 from jaxlin._core.status import Outcome
 from jaxlin._core.types import Array
+from jaxlin._workflow.lanes import local
 
 
 def bits(seed: Array, numbers: Array, n: int) -> Array:
     """n random 32-bit words for each of the draws with these `numbers`, shape (len(numbers), n)."""
-    found = jax.vmap(lambda number: _bits(np.zeros(n, np.float32), seed, number))(numbers)
-    return found if arrays.is_traced(found) else arrays.to_host(found)
+    return local(jax.vmap(lambda number: _bits(np.zeros(n, np.float32), seed, number))(numbers))
 
 
 @program({"rows": "n", "value": "n"})

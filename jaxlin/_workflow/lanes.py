@@ -58,7 +58,7 @@ class Mapper:
         found = []
         for chosen in track(places, progress, unit="batch"):
             batch = _take(items, chosen)
-            found.append(after(batch, jax.tree.map(_on_host, self._run(function, before(batch)))))
+            found.append(after(batch, jax.tree.map(local, self._run(function, before(batch)))))
         if number == 1:
             return found[0]
         return jax.tree.map(lambda *parts: arrays.namespace(*parts).concatenate(parts)[:count], *found)
@@ -67,11 +67,12 @@ class Mapper:
         if self.plain_calls and len(jax.tree.leaves(batch)[0]) == 1:
             # A fit that fails raises here. As a lane it gives a status, and only a bad argument raises again.
             with contextlib.suppress(InputError, ConvergenceError):
-                return _lead(jax.tree.map(_on_host, function(_take(batch, 0))))
+                return _lead(jax.tree.map(local, function(_take(batch, 0))))
         return jax.vmap(function)(batch)
 
 
-def _on_host(array: Array) -> Array:
+def local(array: Array) -> Array:
+    """The array in NumPy unless it is traced, so that arithmetic on it compiles nothing."""
     return array if isinstance(array, jax.core.Tracer) else arrays.to_host(array)
 
 

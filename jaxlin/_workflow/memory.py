@@ -20,7 +20,7 @@ _TRACED = "traced options"  # The key of remembered options that were traced, an
 
 def remember(steps: Mapping[str, Step], params: Mapping[str, Any], columns: Columns | None) -> Named:
     """The steps' params, as those of the pipeline. `columns` are the names of the first step's input."""
-    notes, traced = [], {}
+    notes, traced = [], dict[str, Any]()
     for name, part in steps.items():
         kept = {k: v for k, v in part.after_fit().options.items() if k not in part.traits.per_row}
         traced |= {f"{name}__{k}": v for k, v in kept.items() if arrays.is_traced(v)}

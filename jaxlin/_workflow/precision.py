@@ -32,7 +32,7 @@ def scope(wide: bool) -> contextlib.AbstractContextManager:
 
 def needs_float64(X: Array) -> bool:
     """Whether X (n, d) varies in a direction that float32 would blur, as between a start and an end time."""
-    if not (isinstance(X, np.ndarray) and X.dtype == FLOAT64 and can_widen()) or jax.config.jax_enable_x64:
+    if not (isinstance(X, np.ndarray) and X.dtype == FLOAT64 and can_widen()) or jax.enable_x64.value:
         return False
     n, d = X.shape
     sample = X[np.linspace(0, n - 1, min(n, 2 * min(d, _MOST_COLUMNS) + 32), dtype=np.intp)]

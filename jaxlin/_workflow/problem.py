@@ -70,7 +70,7 @@ class Problem:
             result, info = work(self._with_values(lambda X: _uploaded(X.astype(FLOAT64) if arrays.is_float(X) else X)))
         return result, info._replace(loss=narrowed(info.loss))
 
-    def report(self, code: np.ndarray, fatal: bool, warning: str, options: Mapping[str, Any]) -> None:
+    def report(self, code: Array, fatal: bool, warning: str, options: Mapping[str, Any]) -> None:
         """Raise or warn for the statuses of many fits. An ordinary fit with these `options` names bad input."""
         if not fatal:
             if code.any():
@@ -109,7 +109,7 @@ def pose(model: Model, X: Data, y: Data | None, sample_weight: Data | None, opti
 
 def narrowed(values: Array) -> Array:
     """Results of work in float64, in the precision that the caller runs in."""
-    return values.astype(FLOAT32) if values.dtype == FLOAT64 and not jax.config.jax_enable_x64 else values
+    return values.astype(FLOAT32) if values.dtype == FLOAT64 and not jax.enable_x64.value else values
 
 
 def _with_class_count(chain: Pipeline, y: Array, weights: Array) -> tuple[Pipeline, int | None]:

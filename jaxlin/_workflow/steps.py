@@ -114,7 +114,7 @@ class Step:
         """`transform`, as the input of the next step: with the rows' index, and with names if columns keep theirs."""
         more = {"sample_weight": weights} if self.traits.reads_text else {}
         Z = self.call("transform", params, X, **more)
-        shape = getattr(Z, "shape", ())
+        shape: tuple[int, ...] = getattr(Z, "shape", ())
         if len(shape) != 2 or (isinstance(X, Table) and shape[0] != X.shape[0]):
             raise InputError(f"{self.name} must give a row of columns for each row of X, but gives shape {shape}.")
         table = Table(sparse.sparse(Z), "X") if sparse.is_sparse(Z) else tables.read(Z, "X")

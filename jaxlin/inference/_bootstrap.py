@@ -13,7 +13,7 @@ from jaxlin._core.status import Info
 from jaxlin._core.types import Array, Data, PyTree
 from jaxlin._numerics import design, loop
 from jaxlin._workflow import draws, memory
-from jaxlin._workflow.lanes import Mapper
+from jaxlin._workflow.lanes import Mapper, local
 from jaxlin._workflow.problem import Problem, pose
 from jaxlin._workflow.steps import Model, combine
 from jaxlin.pipeline import Pipeline
@@ -111,7 +111,7 @@ def _fit(problem: Problem, weights: Array, reference: Mapping[str, PyTree] | Non
 def _of_groups(seed: Array, weights: Array, groups: np.ndarray | None) -> Callable[[Array], Array]:
     """A function from the numbers (B,) of resamples to their weights (B, n). Without groups, each row is one."""
     members, size = slice(None), len(weights)
-    weights = weights if arrays.is_traced(weights) else arrays.to_host(weights)
+    weights = local(weights)
     if groups is not None:
         # Groups without weight are deleted ones, so they are not drawn.
         is_present = np.bincount(groups, None if arrays.is_traced(weights) else weights) > 0
@@ -122,7 +122,7 @@ def _of_groups(seed: Array, weights: Array, groups: np.ndarray | None) -> Callab
     def draw(numbers: Array) -> Array:
         picks = (draws.bits(seed, numbers, size) % np.uint32(size)).astype(np.int32)
         if arrays.is_traced(picks):
-            counts = jax.vmap(lambda each: jnp.bincount(each, length=size))(picks)
+            counts: Array = jax.vmap(lambda each: jnp.bincount(each, length=size))(picks)
         else:
             counts = np.stack([np.bincount(each, minlength=size) for each in picks])
         each = arrays.namespace(counts, weights).asarray(weights)[None]

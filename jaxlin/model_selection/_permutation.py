@@ -12,6 +12,7 @@ from jaxlin._core.folds import Split
 from jaxlin._core.progress import track
 from jaxlin._core.types import Array, Data
 from jaxlin._workflow import draws
+from jaxlin._workflow.lanes import local
 from jaxlin._workflow.problem import Problem, pose
 from jaxlin._workflow.steps import Model
 from jaxlin.model_selection import _folds, _grid, _scoring
@@ -76,7 +77,7 @@ def permutation_test(
     """
     problem = pose(model, X, y, sample_weight, options)
     supervised = next((name for name, step in problem.steps.items() if step.traits.target), None)
-    if supervised is None or y is None:
+    if supervised is None or problem.y is None:
         raise InputError("A permutation test needs y, and a model that learns from it.")
     measure, *others = _scoring.measures(problem, metric).values()
     if others:
@@ -110,7 +111,7 @@ def _shuffler(
     problem: Problem, repeats: list[list[Split]], groups: Data | None, seed: Array
 ) -> Callable[[np.ndarray], Array]:
     """A function from the numbers (P,) of permutations to their targets (P, n, ...)."""
-    y, weights = (a if arrays.is_traced(a) else arrays.to_host(a) for a in (problem.y, problem.weights))
+    y, weights = local(problem.y), local(problem.weights)
     n, counted = len(y), weights != 0
     fold = np.full(n, -1, np.int32)
     for number, split in enumerate(repeats[0]):

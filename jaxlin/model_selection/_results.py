@@ -10,6 +10,7 @@ from jaxlin._core import arguments, arrays, status
 from jaxlin._core.errors import InputError
 from jaxlin._core.status import Info
 from jaxlin._core.types import Array
+from jaxlin._workflow.lanes import local
 
 RULES = ("best", "one_standard_error")
 
@@ -104,7 +105,7 @@ def require_rule(rule: str, pooled: bool) -> None:
 def best(validation: Validation, rule: str) -> tuple[Array, Array]:
     """The flat index of the chosen candidate, and whether any candidate is sound."""
     require_rule(rule, validation._layout.pooled)
-    mean = arrays.constant(_local(validation.mean)).ravel()
+    mean = arrays.constant(local(validation.mean)).ravel()
     xp = arrays.namespace(mean)
     is_sound = ~xp.isnan(mean)
     cost = xp.where(is_sound, xp.nan_to_num(-mean if validation.higher_is_better else mean), np.inf)
@@ -114,7 +115,7 @@ def best(validation: Validation, rule: str) -> tuple[Array, Array]:
     for (key, _, simpler), values in zip(validation._layout.axes, validation.grid.values()):
         rank = np.arange(len(values), dtype=np.int32)
         if simpler and (key in validation._numbers or all(isinstance(value, int | float) for value in values)):
-            size = (np.array(values) if isinstance(values, tuple) else _local(values)).reshape(len(values), -1).sum(1)
+            size = (np.array(values) if isinstance(values, tuple) else local(values)).reshape(len(values), -1).sum(1)
             rank = (-simpler * size).argsort(stable=True).argsort().astype(np.int32)
         complexity = (complexity[:, None] * len(values) + rank[None]).ravel()
     return xp.where(cost <= cost[top] + slack, complexity, cost.size).argmin(), is_sound.any()
@@ -123,7 +124,8 @@ def best(validation: Validation, rule: str) -> tuple[Array, Array]:
 def values_at(validation: Validation, place: Array, is_sound: Array) -> dict[str, Any]:
     """The options at flat indices of shape () or (folds,): plain Python values, unless they are traced."""
     grid, xp, chosen = validation.grid, arrays.namespace(place), {}
-    for (key, values), at in zip(grid.items(), grid and xp.unravel_index(place, tuple(map(len, grid.values())))):
+    places = xp.unravel_index(place, tuple(map(len, grid.values()))) if grid else ()
+    for (key, values), at in zip(grid.items(), places):
         if isinstance(values, tuple):
             if xp is not np:
                 raise InputError(f"{key!r} sets a shape or an algorithm, so it can only be chosen outside jit.")
@@ -147,7 +149,7 @@ def counted_mean(scores: Array, weights: Array) -> Array:
 
 
 def _standard_error(validation: Validation) -> Array:
-    scores, mean, weights = map(_local, (validation.scores, validation.mean, validation.fold_weights))
+    scores, mean, weights = map(local, (validation.scores, validation.mean, validation.fold_weights))
     xp, layout = arrays.namespace(scores, weights), validation._layout
     if layout.pooled:
         return mean * np.nan
@@ -156,8 +158,3 @@ def _standard_error(validation: Validation) -> Array:
         variance = counted_mean((values - counted_mean(values, weights)[..., None]) ** 2, weights) * count / (count - 1)
         error = xp.sqrt(variance / xp.minimum(count, layout.folds))
         return xp.asarray(error / (2 * xp.where(mean > 0, mean, 1)) if layout.is_root else error)  # the delta method
-
-
-def _local(array: Array) -> Array:
-    """In NumPy unless it is traced, so that arithmetic on it compiles nothing."""
-    return array if arrays.is_traced(array) else arrays.to_host(array)

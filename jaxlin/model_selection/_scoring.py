@@ -15,6 +15,7 @@ from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
 from jaxlin._core.status import Outcome
 from jaxlin._core.types import Array
+from jaxlin._workflow.lanes import local
 from jaxlin._workflow.problem import Problem
 from jaxlin.model_selection._fitting import alike_in_size, as_table
 
@@ -61,7 +62,7 @@ def measures(problem: Problem, metric: Metric | Sequence[Metric] | Mapping[str, 
         if len(named) < len(metric):
             raise InputError('Two metrics have the same name. Pass a dict, such as {"macro": ..., "weighted": ...}.')
     else:
-        return {"": _measure(problem, metric)}
+        return {"": _measure(problem, metric)}  # type: ignore[arg-type]
     if not named:
         raise InputError("metric must hold at least one metric.")
     return {name: _measure(problem, each) for name, each in named.items()}
@@ -94,7 +95,7 @@ def score(
         found = jax.vmap(each_candidate)(outputs[:, places].swapaxes(0, 1), truth, counted)
         if found.ndim != 2:
             raise InputError(f"A metric must give one number, but gives shape {found.shape[2:]}.")
-        scores.append(found if arrays.is_traced(found) else arrays.to_host(found))
+        scores.append(local(found))
     order = np.argsort(np.concatenate(groups))
     return arrays.namespace(*scores).concatenate(scores)[order].T, arrays.namespace(*masses).concatenate(masses)[order]
 

@@ -10,6 +10,7 @@ from jaxlin._core import arrays, status
 from jaxlin._core.errors import InputError
 from jaxlin._core.status import Status
 from jaxlin._core.types import Array
+from jaxlin._workflow.lanes import local
 from jaxlin._workflow.problem import Problem, narrowed
 from jaxlin.model_selection import _grid, _scoring
 from jaxlin.model_selection._fitting import Held
@@ -57,9 +58,10 @@ class Study:
                 scores, weights, undefined = whole, mass, (whole != whole)[:, repeat_of] & sound[:, None]
             code = arrays.namespace(undefined).where(info.ok & undefined, np.int32(Status.NO_SCORE), info.status)
             results = scores, mean, info._replace(ok=code == 0, status=code)
-            results = jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), results)
+            scores, mean, info = jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), results)
             numbers = {axis.key: axis.values for axis in self.grid if not axis.is_static}
-            found.append(Validation(*results, None, narrowed(weights), numbers, self._layout(measure, splits, pooled)))
+            layout = self._layout(measure, splits, pooled)
+            found.append(Validation(scores, mean, info, None, narrowed(weights), numbers, layout))
         return found
 
     def predictions(self, plan: Plan) -> Array:
@@ -100,10 +102,9 @@ class Study:
     def _truth(self) -> tuple[Array, Array]:
         """The targets (1 or C, T, ...) and the weights (T,) of the held-out rows."""
         problem, rows = self.problem, self.held.rows
-        y = next((axis.values for axis in self.grid if axis.option == _grid.TARGETS), None)
-        y = y if y is not None else np.zeros((1, problem.X.shape[0])) if problem.y is None else problem.y[None]
-        y, weights = (each if arrays.is_traced(each) else arrays.to_host(each) for each in (y, problem.weights))
-        return y[:, rows], weights[rows]
+        given: Array = np.zeros(problem.X.shape[0]) if problem.y is None else problem.y
+        y: Array = next((axis.values for axis in self.grid if axis.option == _grid.TARGETS), given[None])
+        return local(y)[:, rows], local(problem.weights)[rows]
 
     def _layout(self, measure: Measure, splits: np.ndarray, pooled: bool) -> Layout:
         axes = tuple((axis.key, axis.values if axis.is_static else None, axis.simpler) for axis in self.grid)
