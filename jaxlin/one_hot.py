@@ -5,6 +5,7 @@ the columns and their levels. Tables are read on the host, so a table with text 
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
 from typing import NamedTuple
@@ -28,6 +29,7 @@ AXES: dict[str, str] = {}
 Levels = tuple[str | None, ...]
 
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£]?\)?")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?")
 _FEWEST_IDS = 10
 
 
@@ -206,7 +208,8 @@ def _require_categories(column: _Column, counted: np.ndarray, label: str) -> Non
     codes = column.codes[rows]
     is_number = np.array([bool(_NUMBER.fullmatch(text or "")) for text in texts], bool)[codes]
     if 2 * is_number.sum() > len(rows):
-        row = rows[is_number.argmin()]
+        is_plain = np.array([bool(_PLAIN_NUMBER.fullmatch(text or "")) for text in texts], bool)[codes]
+        row = rows[(is_plain if is_number.all() else is_number).argmin()]
         cell = f"{texts[column.codes[row]]!r} in row {row}"
         found = f"numbers written as text, such as {cell}" if is_number.all() else f"mostly numbers, but {cell}"
         raise InputError(f"X column {label!r} holds {found}. Convert it to numbers, with NaN in the gaps. {remedy}")
@@ -274,7 +277,8 @@ def _text(value: object) -> str | None:
     """A level as text, so that 2 and 2.0 agree, as they must once a gap has turned a column into floats."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip() or None
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text).strip() or None
 
 
 def _labels(table: Data) -> Columns:

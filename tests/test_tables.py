@@ -63,7 +63,7 @@ def test_the_order_of_levels_and_the_reference():
     assert_array_equal(values, [[1, 0, 1, 0, 1, 0], [0, 1, 0, 1, 0, 0], [0, 0, 0, 0, 0, 1], [1, 0, 1, 0, 0, 0]])
     assert coded(table[["stage"]], reference={"stage": "severe"})[0] == ("stage_none", "stage_mild")
     assert coded(pl.DataFrame({"s": pl.Series(["a", "z"], dtype=pl.Enum(["z", "a"]))}))[0] == ("s_a",)
-    assert coded(pd.DataFrame({"s": ["a", "b ", " b", ""]}))[0] == ("s_b",)
+    assert coded(pd.DataFrame({"s": ["a", "\xe9 ", " e\u0301", ""]}))[0] == ("s_é",)
 
 
 def test_an_unseen_level():
@@ -80,7 +80,7 @@ def test_an_unseen_level():
     [
         (["1.5", "2", "n/a", "4"], "mostly numbers, but 'n/a' in row 2"),
         ([1.5, 2, "?", 4], r"mostly numbers, but '\?' in row 2"),
-        (["1,5", "2,5", "1 200,5"], "numbers written as text, such as '1,5'"),
+        (["1.5", "2.5", "1,200.5"], "numbers written as text, such as '1,200.5' in row 2"),
         ([f"P{number}" for number in range(20)], "'P0' in row 0, like an id"),
         (pd.date_range("2020", periods=3), "Convert dates"),
         ([[1], [2]], "lists"),
