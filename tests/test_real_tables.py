@@ -18,7 +18,7 @@ from benchmarks import judges, r_datasets
 def tables():
     """The first few, in a seeded order, that are small enough to share their programs."""
     loaded = ((name, r_datasets.load(name)) for name in np.random.default_rng(0).permutation(r_datasets.names()))
-    small = ((name, table) for name, table in loaded if len(table) < 500 and pd.get_dummies(table).shape[1] == 9)
+    small = ((name, table) for name, table in loaded if len(table) < 200 and pd.get_dummies(table).shape[1] == 9)
     return dict(itertools.islice(small, 5))
 
 

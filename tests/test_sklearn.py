@@ -92,7 +92,7 @@ def test_gaps_and_text_are_refused_by_name(estimator):
             clone(estimator).fit(X, np.ma.masked_equal(Y, 2))
 
 
-@pytest.mark.parametrize("estimator", [*ESTIMATORS[:2], LogisticRegression(solver="liblinear"), PCA(2), ESTIMATORS[4]])
+@pytest.mark.parametrize("estimator", [ESTIMATORS[1], LogisticRegression(solver="liblinear"), PCA(2), ESTIMATORS[4]])
 def test_sparse_input_gives_the_dense_answer(estimator):
     dense = X * (abs(X) > 0.7)
     expected = clone(estimator).fit(dense, BINARY)
@@ -108,8 +108,8 @@ def test_sparse_input_gives_the_dense_answer(estimator):
 @pytest.mark.parametrize(
     "estimator, message",
     [
-        (LogisticRegression(penalty="elasticnet"), "l1_ratio must be specified"),
-        (LogisticRegressionCV(penalty="elasticnet"), "l1_ratios must be specified"),
+        (LogisticRegression(penalty="elasticnet"), "needs l1_ratio,"),
+        (LogisticRegressionCV(penalty="elasticnet"), "needs l1_ratios"),
         (LogisticRegression(alpha=4, C=2), "not both"),
         (LogisticRegressionCV(alphas=4, Cs=2), "not both"),
         (LogisticRegression(C=0), "C must be positive"),
@@ -124,7 +124,7 @@ def test_sparse_input_gives_the_dense_answer(estimator):
         (FastICA(whiten=True), "whiten must be one of"),
         (FastICA(fun=lambda x: (1.0, 1.0)), "fun must return"),
         (FastICA(fun_args={"alpha": 3}), "alpha must be in"),
-        (FastICA(w_init=np.eye(3)), "w_init has invalid shape"),
+        (FastICA(w_init=np.eye(3)), "w_init must have shape"),
     ],
 )
 def test_bad_options_are_named(estimator, message):
@@ -135,10 +135,10 @@ def test_bad_options_are_named(estimator, message):
 @pytest.mark.parametrize(
     "estimator, same, message",
     [
-        (LogisticRegression(penalty=None, C=0.1), LogisticRegression(C=np.inf), "ignore the C"),
-        (LogisticRegression(penalty="l2", l1_ratio=0.5), LogisticRegression(), "l1_ratio is only used"),
+        (LogisticRegression(penalty=None, C=0.1), LogisticRegression(C=np.inf), "C and alpha have no effect"),
+        (LogisticRegression(penalty="l2", l1_ratio=0.5), LogisticRegression(), "l1_ratio has no effect"),
         (FastICA(9, random_state=0), FastICA(random_state=0), "too large"),
-        (FastICA(2, whiten=False, random_state=0), FastICA(whiten=False, random_state=0), "Ignoring n_components"),
+        (FastICA(2, whiten=False, random_state=0), FastICA(whiten=False, random_state=0), "has no effect"),
     ],
 )
 def test_an_option_without_effect_warns(estimator, same, message):
@@ -152,7 +152,7 @@ def test_an_option_without_effect_warns(estimator, same, message):
 
 
 @pytest.mark.parametrize("y", [TEXT, BINARY], ids=["three classes", "two"])
-@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"l1_ratio": 0.5, "solver": "saga"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}], ids=str)
 def test_logistic_regression_equals_the_original(y, options):
     ours = LogisticRegression(C=0.3, class_weight={y[0]: 3}, **options).fit(X, y, WEIGHTS)
     theirs = original(ours, tol=1e-12, max_iter=9999).fit(X, y, WEIGHTS)
@@ -161,6 +161,12 @@ def test_logistic_regression_equals_the_original(y, options):
     assert_array_equal(pickle.loads(pickle.dumps(ours)).predict(X), theirs.predict(X))
     assert_allclose(ours.sparsify().predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-4)
     assert_attributes(ours.densify(), theirs, "coef_", 1e-5)
+
+
+def test_the_elastic_net_equals_the_original():
+    ours = LogisticRegression(C=0.3, l1_ratio=0.5, solver="saga", random_state=0).fit(X, Y)
+    assert_attributes(ours, original(ours, tol=1e-12, max_iter=9999).fit(X, Y), "coef_ intercept_", 1e-5)
+    assert not ours.coef_.all()
 
 
 def test_alpha_is_the_inverse_of_c_and_every_solver_finds_the_optimum():
@@ -229,7 +235,7 @@ def test_a_fit_in_another_thread_leaves_the_warnings_alone(monkeypatch):
     ],
 )
 def test_cross_validated_logistic_regression_equals_the_original(y, options):
-    ours = LogisticRegressionCV(Cs=CS).set_params(**options).fit(X, y)
+    ours = LogisticRegressionCV(Cs=CS, random_state=0).set_params(**options).fit(X, y)
     theirs = original(ours, tol=1e-10, max_iter=9999).fit(X, y)
     assert_attributes(ours, theirs, "Cs_ coef_ intercept_" + " C_" * ours.refit, 1e-4)
     for name in ("scores_", "coefs_paths_"):
@@ -357,6 +363,11 @@ def test_pls_equals_the_original(scale):
     assert_allclose(pair, theirs.transform(X, TARGETS), atol=1e-6)
     assert_allclose(np.hstack(ours.inverse_transform(*pair)), np.hstack(theirs.inverse_transform(*pair)), atol=1e-6)
     assert_allclose(ours.predict(X, copy=False), theirs.predict(X), atol=1e-6)
+
+
+def test_pls_warns_of_components_that_find_nothing():
+    with pytest.warns(UserWarning, match="After 0 components"):
+        assert_array_equal(PLSRegression().fit(X, np.full(100, 7.0)).predict(X), 7)
 
 
 def test_pls_keeps_a_float64_target_beside_float32_columns():

@@ -99,8 +99,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"y must have at least 2 classes, but has only one class: {classes[0]!r}.")
         if len(classes) > 2 and self.solver == "liblinear":
             raise InputError(
-                "The 'liblinear' solver does not support multiclass classification. Leave solver at its default, "
-                "or wrap the estimator in a OneVsRestClassifier."
+                f"solver='liblinear' fits two classes, but y has {len(classes)}. For a multiclass fit, leave solver at "
+                "its default, or wrap the estimator in a OneVsRestClassifier."
             )
         self.classes_, self.solver_ = classes, self.solver
         if sample_weight is not None:
@@ -127,14 +127,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The strengths and the l1 ratios that hold, once the older option `penalty` has had its say."""
         penalty = arguments.choice(self.penalty, "penalty", ("deprecated", "l2", "l1", "elasticnet", None))
         if ratios is None and penalty == "elasticnet":
-            raise InputError(f'{name} must be specified when penalty is "elasticnet".')
-        ratios = series(0.0 if ratios is None else ratios, name, RATIO)
-        if penalty in _RATIO_OF_PENALTY:
-            if not set(ratios) <= {0, _RATIO_OF_PENALTY[penalty]}:
-                errors.warn(f"{name} is only used when penalty is 'elasticnet', but it is {penalty!r}.", UserWarning)
-            ratios = np.array([_RATIO_OF_PENALTY[penalty]])
+            raise InputError(f'penalty="elasticnet" needs {name}, the share of the penalty that is l1.')
+        implied = np.array([_RATIO_OF_PENALTY.get(penalty, 0.0)])
+        ratios = implied if ratios is None else series(ratios, name, RATIO)
+        if penalty in _RATIO_OF_PENALTY and not np.array_equal(ratios, implied):
+            errors.warn(f'{name} has no effect with penalty={penalty!r}. It needs penalty="elasticnet".', UserWarning)
+            ratios = implied
         if penalty is None and not set(alphas) <= {0, 1}:
-            errors.warn("Setting penalty=None will ignore the C and alpha parameters.", UserWarning)
+            errors.warn("C and alpha have no effect with penalty=None.", UserWarning)
         return alphas * (penalty is not None), ratios
 
     def _path(self, problem: Problem, alphas: np.ndarray, ratio: float, start: Path | None = None) -> Path:

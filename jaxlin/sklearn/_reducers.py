@@ -154,7 +154,7 @@ class PCA(_Reducer):
         if isinstance(wanted, str):
             arguments.choice(wanted, "n_components, if it is not a number,", ("mle",))
             if X.shape[0] < X.shape[1]:
-                raise InputError("n_components='mle' is only supported if n_samples >= n_features.")
+                raise InputError("n_components='mle' needs at least as many rows as columns.")
         elif isinstance(wanted, Real) and not isinstance(wanted, Integral):
             arguments.number(wanted, "n_components, if it is not a whole number,", FRACTION)
         else:
@@ -231,7 +231,7 @@ class FastICA(_Reducer):
         elif (w_init := _bridge.floats(self.w_init, "w_init")).shape == (k, k):
             seed = zlib.crc32(w_init.tobytes())
         else:
-            raise InputError(f"w_init has invalid shape {w_init.shape}: it should be {(k, k)}.")
+            raise InputError(f"w_init must have shape {(k, k)}, but has shape {w_init.shape}.")
         with _bridge.core(x64=X.dtype == np.float64):
             params, info = jaxlin.ica.fit(
                 X,
@@ -272,9 +272,9 @@ class FastICA(_Reducer):
         most = min(X.shape)
         k = most if self.n_components is None else arguments.count(self.n_components, "n_components")
         if not self.whiten and self.n_components is not None:
-            errors.warn("Ignoring n_components with whiten=False.", UserWarning)
+            errors.warn("n_components has no effect with whiten=False.", UserWarning)
         elif k > most:
-            errors.warn(f"n_components is too large: it will be set to {most}.", UserWarning)
+            errors.warn(f"n_components is too large for X, so {most} are fitted.", UserWarning)
         return min(k, most) if self.whiten else most
 
     def _contrast(self) -> str | _contrast.Spline:
@@ -329,6 +329,8 @@ class PLSRegression(MultiOutputMixin, RegressorMixin, _Reducer):
         with _bridge.core(x64=dtype == np.float64):
             fitted, _ = jaxlin.pls.fit(X, y.reshape(n, -1).astype(dtype), n_components=k, scale=self.scale)
         params = {name: np.array(value, dtype) for name, value in fitted.items()}
+        if (found := int(params["weights"].any(1).sum())) < k:
+            errors.warn(f"After {found} components, X has no covariance with y left. The others are zero.", UserWarning)
         bessel = (n / (n - 1)) ** 0.5 if self.scale else 1
         self._x_mean, self._x_std, self._y_std = params["mean"], params["scale"] * bessel, params["y_scale"] * bessel
         self.x_weights_, self.x_loadings_ = params["weights"].T, params["loadings"].T
