@@ -106,7 +106,7 @@ _REMEDIES = {
     ),
     Status.NO_CONVERGENCE: (
         "The fit did not converge. Raise max_iter or tol; outside cross-validation, allow_unconverged=True gives the "
-        "last iterate."
+        "last iterate. If a column's values span many orders of magnitude, use their logarithms."
     ),
     Status.DIVERGED: "The iterates became NaN or infinite. Lower the learning rate, or rescale the data.",
     Status.NEEDS_X64: (

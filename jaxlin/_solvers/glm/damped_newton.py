@@ -99,6 +99,8 @@ def solve(
         stalls = jnp.where(needs_proof, state.stalls + creeping.astype(jnp.int32), jnp.where(idle, state.stalls + 1, 0))
         # A working set speaks for the columns outside it only at the point where it was chosen.
         reached = settled & ~separated & (curvature.whole | idle)
+        if theta.dtype == jnp.float64 and basis is not None and not by_tree:
+            reached &= curvature.exact  # Otherwise outliers hide a direction, in which much may be left to gain.
         converged = reached & jnp.where(needs_proof, proved, (travels[0] < SMALL_MOVE) | (stalls >= 2 * _PATIENCE))
         exhausted = needs_proof & ~converged & (stalls >= _PATIENCE)
         separated |= exhausted & (drifted | (theta.dtype == jnp.float64))
