@@ -17,6 +17,7 @@ from support import assert_same, by_precision, labelled, no_compiling
 
 import jaxlin
 from jaxlin import logistic, metrics, model_selection, pca, pipeline, pls, plsda, softmax, standardize
+from jaxlin._core import tuning
 
 X, Y = labelled(120, 6, strength=2)
 FOLDS = model_selection.stratified_kfold(Y, 4)
@@ -43,6 +44,14 @@ def test_tune_equals_grid_search(dtype):
     candidate = peer_pipeline(n_components=3).set_params(logisticregression__C=0.1)
     out_of_fold = peer.cross_val_predict(candidate, X, Y, cv=peer.PredefinedSplit(FOLDS), method="predict_proba")
     assert_allclose(found.predictions[1, 1], out_of_fold[:, 1], atol=tol)
+
+
+def test_one_split_at_a_time_gives_the_same_scores_and_failures(monkeypatch):
+    together = model_selection.cross_validate(MODEL, X, Y, folds=FOLDS, grid=GRID)
+    monkeypatch.setattr(tuning, "CPU", tuning.CPU._replace(splits_in_turn=0))
+    assert_allclose(model_selection.cross_validate(MODEL, X, Y, folds=FOLDS, grid=GRID).scores, together.scores, 1e-4)
+    with pytest.raises(jaxlin.InputError, match="1 of 4 lanes failed .2.: A class has no row"):
+        model_selection.cross_validate(pipeline.chain(standardize, logistic), X, Y * (FOLDS == 2), folds=FOLDS, l2=1.0)
 
 
 def test_the_whole_study_compiles_as_one_program_in_small_batches():

@@ -21,6 +21,7 @@ class Tuning(NamedTuple):
     cached: int  #: a larger matrix is read from memory for each product
     lanes: int  #: the working memory of the lanes of a `vmap` that run together
     lanes_in_turn: bool  #: whether a path's lanes run one by one, each from the answer of the one before
+    splits_in_turn: int  #: the smallest table for which a pipeline is cross-validated one split at a time
     exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
     in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
     sweep_in_place_from: int  #: the same under `vmap`
@@ -39,6 +40,7 @@ CPU = Tuning(
     cached=1 << 22,
     lanes=1 << 20,
     lanes_in_turn=True,
+    splits_in_turn=1 << 15,
     exact_hessian=5e6,
     in_place_from=48,
     sweep_in_place_from=256,
@@ -56,6 +58,7 @@ ACCELERATOR = Tuning(
     cached=1 << 40,
     lanes=1 << 30,
     lanes_in_turn=False,
+    splits_in_turn=1 << 40,
     exact_hessian=1e9,
     in_place_from=0,
     sweep_in_place_from=0,

@@ -26,8 +26,6 @@ from jaxlin.model_selection._grid import Axis
 
 #: The last step's lanes share their input and each other's answers, so they get this many times the usual memory.
 _LAST_STEP_BUDGET = 32
-#: Up to this many splits, the earlier steps of a chain are plain calls, which share their programs with the final fit.
-_FEW_SPLITS = 32
 
 
 class Held(NamedTuple):
@@ -159,12 +157,13 @@ class _Nest:
             found = {name: flat(each) if name == "loss" else rows(flat(each)) for name, each in outputs.items()}
             return found, jax.tree.map(flat, info)
 
-        plainly = self.mapper.is_eager and len(self.steps) > 1 and len(splits) <= _FEW_SPLITS
+        # One split at a time, a chain's earlier steps are plain calls, which share their programs with the final fit.
+        plainly = self.mapper.is_eager and len(self.steps) > 1 and problem.table_size >= tuning.current().splits_in_turn
         outputs, info = self.mapper.map(
             lambda both: self.descend(0, problem.X, problem.y, *both),
             (test, excluded),
             self.workspace(0) + (len(self.steps) - 1) * problem.table_size,
-            1 if self.most or (plainly and tuning.current() is tuning.CPU) else None,
+            1 if self.most or plainly else None,
             before=weights,
             after=held_out,
             progress=progress,
