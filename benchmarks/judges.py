@@ -73,37 +73,42 @@ class Optimum(NamedTuple):
 
 
 def optimum(columns, rank, y, K, l2):
-    """The classifiers' optimum by damped Newton steps in an orthonormal basis, or None if it is not finite."""
+    """The classifiers' optimum by damped Newton steps, or None if it is not finite. Only l2=0 needs the `rank`."""
     (n, d), contrasts = columns.Z.shape, np.array([[0.0], [1.0]]) if K == 2 else helmert(K).T
-    stacked = np.r_[columns.Z, np.diag(l2**0.5 / columns.scale)]
-    lengths = np.where(stacked.any(0), np.linalg.norm(stacked, axis=0), 1)
-    U, s, Vt = np.linalg.svd(stacked / lengths, full_matrices=False)
-    rank = d if l2 else rank
-    basis, ridge = np.c_[U[:n, :rank], np.full(n, n**-0.5)], np.c_[U[n:, :rank], np.zeros(d)]
+    _, s, Vt = np.linalg.svd(columns.Z, full_matrices=False)
+    to_weights = np.eye(d) if l2 else Vt[:rank].T / s[:rank]
+    centre = np.median(columns.Z, 0) * bool(l2)  # A mean may lie far from every ordinary row.
+    basis = np.c_[(columns.Z - centre) @ to_weights, np.full(n, n**-0.5)]
+    to_weights = np.c_[to_weights / columns.scale[:, None], np.zeros(d)]
+    ridge = l2**0.5 * to_weights
     if not l2 and rank == n - 1:
         return None
 
     def objective(theta):
         return ((ridge @ theta) ** 2).sum() / 2 - log_softmax(basis @ theta @ contrasts.T, 1)[np.arange(n), y].sum()
 
-    theta, classes = np.zeros((rank + 1, K - 1)), range(K - 1)
-    for _ in range(100):
+    theta = np.zeros((basis.shape[1], K - 1))
+    for _ in range(200):
         p = softmax(basis @ theta @ contrasts.T, 1)
-        gradient = basis.T @ (p - np.eye(K)[y]) @ contrasts + ridge.T @ ridge @ theta
-        spread = contrasts[None] - (p @ contrasts)[:, None]
-        curvature = np.einsum("nk,nka,nkb->abn", p, spread, spread)
-        hessian = np.block([[basis.T * curvature[a, b] @ basis for b in classes] for a in classes])
-        inverse = np.linalg.pinv(hessian + np.kron(np.eye(K - 1), ridge.T @ ridge), hermitian=True)
-        step, value = (inverse @ gradient.T.ravel()).reshape(K - 1, -1).T, objective(theta)
-        if (gradient * step).sum() < 1e-11:
+        slopes = np.einsum("nk,nka->na", p, contrasts[None] - contrasts[y][:, None])
+        gradient = basis.T @ slopes + ridge.T @ ridge @ theta
+        # The Hessian is JᵀJ. Forming it would lose the ordinary rows beside one that is a billion times their size.
+        spread = np.sqrt(p)[:, :, None] * (contrasts[None] - (p @ contrasts)[:, None])
+        J = np.r_[np.einsum("nka,nr->nkar", spread, basis).reshape(n * K, -1), np.kron(np.eye(K - 1), ridge)]
+        lengths = np.linalg.norm(J, axis=0)
+        root = np.linalg.pinv(np.linalg.qr(J / lengths, "r")) / lengths[:, None]
+        step, value = (root @ (gradient.T.ravel() @ root)).reshape(K - 1, -1).T, objective(theta)
+        # Such a row also keeps the gain tiny until its probability has all but vanished.
+        settled = not l2 or (abs(basis @ step) < 1e-3 * (1 + abs(basis @ theta))).all()
+        if (gradient * step).sum() < 1e-11 and settled:
             break
-        theta = theta - step * next((t for t in 0.5 ** np.arange(60) if objective(theta - t * step) <= value), 0)
+        sizes = (size for size in 0.5 ** np.arange(60) if objective(theta - size * step) <= value * (1 + 1e-9))
+        theta = theta - step * next(sizes, 0)
     # Along a separating direction, Newton's steps only become this small once some probabilities have too.
     if not l2 and p.min() < 1e-8 and is_separable(basis, y, K):
         return None
-    to_weights = np.c_[Vt[:rank].T / s[:rank], np.zeros(d)] / (lengths * columns.scale)[:, None]
     maps = [np.kron(contrast - contrasts[0], to_weights) for contrast in contrasts[1:]]
-    errors = np.sqrt(np.transpose([(M @ inverse * M).sum(1) for M in maps]))
+    errors = np.transpose([np.linalg.norm(M @ root, axis=1) for M in maps])
     return Optimum(value, p, np.where((Vt[rank:] ** 2).sum(0)[:, None] < 1e-14, errors, np.nan))
 
 
