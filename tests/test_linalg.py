@@ -45,6 +45,7 @@ SPECTRA = {
     "tied": np.r_[[3.0] * 5, np.linspace(2, 1, 145)],
     "tied beyond a block": np.r_[[3.0] * 10, np.linspace(2, 1, 140)],
     "spiked": np.r_[300, 50, np.linspace(1.5, 0.5, 148)],
+    "mildly spiked": np.r_[45, 9, np.linspace(1.5, 0.5, 148)],
     "steep": 0.6 ** np.arange(150),
     "low rank": np.r_[12:0:-1, [0] * 138],
 }
@@ -55,7 +56,7 @@ def test_leading_eigenpairs_are_right_or_declined(dtype, rng):
     solve = jax.jit(lambda matrix: lanczos.leading(lambda V: V @ matrix, 150, 10, dtype, lanczos.thrifty(10)))
     for name, values in SPECTRA.items():
         found, vectors, converged, _ = map(np.asarray, solve((basis * values @ basis.T).astype(dtype)))
-        assert converged == (name != "tied beyond a block"), name
+        assert converged != (name == "tied beyond a block" or (name == "spiked" and dtype == np.float32)), name
         if converged:
             np.testing.assert_allclose(found, values[:10], rtol=1e-4)
             assert abs(vectors @ basis[:, 10:]).max() < (1e-3 if dtype == np.float32 else 1e-9), name

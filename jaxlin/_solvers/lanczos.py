@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     steps: int  #: products between restarts
     #: If positive, another method is quicker than this many restarts, so a slow iteration gives up early.
     patience: int = 0
+    separates: bool = True  #: whether each vector has to be accurate, and not only their span
 
     @property
     def size(self) -> int:
@@ -51,7 +52,7 @@ def leading(
 
     Only those that stand above `floor`, and above the `least_share` of the first, are iterated until they converge.
     """
-    block, kept, steps, patience = plan
+    block, kept, steps, patience, _ = plan
     if size < plan.size + block:
         values, vectors = linalg.eigh(product(jnp.eye(size, dtype=dtype)))
         return Pairs(values[:k], vectors[:k], np.True_, np.int32(1))
@@ -91,6 +92,9 @@ def leading(
     zeros = jnp.zeros((kept, size), dtype)
     start = zeros[:, 0], zeros, _scattered(block, size, dtype), zeros[:k], jnp.int32(0)
     (values, vectors, _, left, _), cycles, converged = loop.iterate(restart, start, tol, patience or 300, run)
+    if plan.separates:  # The rounding of a dominant eigenvalue mixes close ones far below it.
+        is_apart = values[:k] - values[1 : k + 1] > 500 * jnp.finfo(dtype).eps * values[0]
+        converged &= (is_apart | (30 * values[:k] > values[0]) | is_faint(values[:k])).all()
     values = values[:k]
     if block < k:  # An eigenvalue that fills a block may have more copies than were found.
         converged &= ((values[: k - block] > (1 + tol) * values[block - 1 : -1]) | is_faint(values)[block:]).all()
@@ -103,7 +107,7 @@ def deflating(product: Product, size: int, k: int, dtype: np.dtype, run: Array) 
 
     Each round finds those that stand well above the rounding errors of its largest, and then projects them out.
     """
-    place = jnp.arange(k, dtype=jnp.int32)
+    place, plan = jnp.arange(k, dtype=jnp.int32), thrifty(k, k + 1)._replace(separates=False)
 
     def lock(state: tuple) -> tuple[tuple, jax.Array]:
         vectors, count, floor, products = state
@@ -112,7 +116,7 @@ def deflating(product: Product, size: int, k: int, dtype: np.dtype, run: Array) 
         def outside(rows: jax.Array) -> jax.Array:
             return rows - linalg.times_transposed(rows, locked) @ locked
 
-        pairs = leading(lambda V: outside(product(outside(V))), size, k, dtype, thrifty(k, k + 1), floor=floor)
+        pairs = leading(lambda V: outside(product(outside(V))), size, k, dtype, plan, floor=floor)
         top = pairs.values[0]
         found = (pairs.converged & (pairs.values > jnp.maximum(spectrum.least_share(dtype) * top, floor))).sum(
             dtype=jnp.int32
