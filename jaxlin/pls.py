@@ -258,7 +258,7 @@ def _extract(
         image, variance, mean = covariances.product(u, v)
         # Rounding leaves in the scores a little of a constant and of the earlier scores, which is no new dimension.
         stale = 0.0 if refresh == "never" else mean**2 + done.explained(image[0])
-        real, doubtful, faint = precision.judge(r, variance, stale, x, resolution)
+        real, doubtful, faint = precision.rank_test(r, variance, stale, x, resolution)
         if refresh != "never":  # Deflation keeps its early rounding errors, which a faint component would magnify.
             C = jnp.where(faint | (refresh == "always"), image[1:], C)
 

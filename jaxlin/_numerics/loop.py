@@ -1,4 +1,4 @@
-"""Loops. Every one in the package is made here, so that all of them work inside `shard_map`."""
+"""Loops that carry a state. The package makes all of those here, so that they work inside `shard_map`."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -55,7 +55,7 @@ def principal(
     most = jnp.minimum(moments.varies.sum(dtype=jnp.int32), (X.share > 0).sum(dtype=jnp.int32) - 1)
     least = spectrum.least_share(Z.dtype)
 
-    def judged(pairs: lanczos.Pairs) -> Found:
+    def checked(pairs: lanczos.Pairs) -> Found:
         floor = jnp.maximum(least * pairs.values[0], (3 * noise.max()) ** 2)
         within = jnp.arange(k, dtype=jnp.int32) < most
         vectors = jnp.where(within[:, None] & moments.varies[None], pairs.vectors, 0)
@@ -79,12 +79,12 @@ def principal(
         matrix = covariance_of(moments, unit) if moments.scatter.ndim == 2 else Z.gram()
         if fallback and not _is_large(matrix, Z, k):
             return refined(matrix)
-        found = judged(_leading(matrix, Z, k, run))
+        found = checked(_leading(matrix, Z, k, run))
         return otherwise(found, functools.partial(refined, matrix)) if fallback else found
 
     def wide() -> Found:
         assert isinstance(Z, Dense)
-        found = judged(_from_row_products(Z, k, run))
+        found = checked(_from_row_products(Z, k, run))
         return otherwise(found, lambda: refined(*_row_span(Z, moments))) if fallback else found
 
     direct = tall if n >= d or X.is_sparse else wide
@@ -98,11 +98,11 @@ def principal(
         product, to_axes = _smaller_side(Z)
         pairs = lanczos.leading(product, min(n, d), k, Z.dtype, lanczos.thrifty(k), in_place)
         vectors = to_axes(pairs.vectors)
-        return judged(pairs._replace(vectors=vectors / linalg.length(vectors)[:, None]))
+        return checked(pairs._replace(vectors=vectors / linalg.length(vectors)[:, None]))
     block = _block_for_rows(k)
     plan = lanczos.Plan(block, block, 1, patience=4 + min(n, d) // (3 * block))
     product = functools.partial(times_covariance, Z.replace(in_place=True))
-    return otherwise(judged(lanczos.leading(product, d, k, Z.dtype, plan, in_place)), direct)
+    return otherwise(checked(lanczos.leading(product, d, k, Z.dtype, plan, in_place)), direct)
 
 
 def covariance_of(moments: Moments, unit: jax.Array) -> jax.Array:

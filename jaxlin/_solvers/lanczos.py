@@ -134,7 +134,7 @@ def deflating(product: Product, size: int, k: int, dtype: np.dtype, run: Array) 
 def _orthonormalise(rows: jax.Array, basis: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Orthonormal rows that are orthogonal to `basis`, as `rows` nearly are, and whether that succeeded.
 
-    Where the rows are dependent, a few rounds blow their rounding errors up into new directions.
+    Where the rows are dependent, a few rounds amplify their rounding errors into new directions.
     """
 
     def improve(rows: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -31,7 +31,7 @@ def scope(wide: bool) -> contextlib.AbstractContextManager:
 
 
 def needs_float64(X: Array) -> bool:
-    """Whether X (n, d) varies in a direction that float32 would blur, as between a start and an end time."""
+    """Whether X (n, d) varies in a direction that float32 would round away, as between a start and an end time."""
     if not (isinstance(X, np.ndarray) and X.dtype == FLOAT64 and can_widen()) or jax.enable_x64.value:
         return False
     n, d = X.shape
@@ -42,7 +42,7 @@ def needs_float64(X: Array) -> bool:
         return True
     Z = np.where(seen, sample, 0) / (FLOAT32_EPS * np.where(size > 0, size, 1) * len(sample) ** 0.5)
     Z = np.where(seen, Z - Z.sum(0) / np.maximum(seen.sum(0), 1), 0)
-    if _is_blurred(spreads := np.linalg.norm(Z, axis=0)):
+    if _is_near_rounding(spreads := np.linalg.norm(Z, axis=0)):
         return True
     Z = Z[:, spreads > _NULL]
     if not 0 < Z.shape[1] < len(Z):  # With so few rows, no direction stands out from the columns.
@@ -50,9 +50,9 @@ def needs_float64(X: Array) -> bool:
     try:
         np.linalg.cholesky(Z.T @ Z - _SAFE**2 * np.eye(Z.shape[1]))
     except np.linalg.LinAlgError:
-        return _is_blurred(np.linalg.svd(Z, compute_uv=False))
+        return _is_near_rounding(np.linalg.svd(Z, compute_uv=False))
     return False
 
 
-def _is_blurred(spreads: np.ndarray) -> bool:
+def _is_near_rounding(spreads: np.ndarray) -> bool:
     return bool(((spreads > _NULL) & (spreads < _SAFE)).any())

@@ -26,7 +26,7 @@ _SPARSE_WIDTH = 64  # A guess at the dense columns that a step makes of sparse o
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What cross-validation and the bootstrap refit. Make one with `pose`."""
+    """What cross-validation and the bootstrap refit. Make one with `as_problem`."""
 
     chain: Pipeline
     coded: dict[str, PyTree]  #: the params of a first step that read text, which has been applied to X already
@@ -85,7 +85,9 @@ class Problem:
         return dataclasses.replace(self, X=dataclasses.replace(self.X, values=jax.tree.map(change, self.X.values)))
 
 
-def pose(model: Model, X: Data, y: Data | None, sample_weight: Data | None, options: Mapping[str, Any]) -> Problem:
+def as_problem(
+    model: Model, X: Data, y: Data | None, sample_weight: Data | None, options: Mapping[str, Any]
+) -> Problem:
     """Any model as a pipeline, with its data converted and checked."""
     chain, coded = pipeline.chain(model).with_options(**options), {}
     (name, first), *later = chain.steps.items()

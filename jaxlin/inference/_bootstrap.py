@@ -14,7 +14,7 @@ from jaxlin._core.types import Array, Data, PyTree
 from jaxlin._numerics import design, loop
 from jaxlin._workflow import draws, memory
 from jaxlin._workflow.lanes import Mapper, local
-from jaxlin._workflow.problem import Problem, pose
+from jaxlin._workflow.problem import Problem, as_problem
 from jaxlin._workflow.steps import Model, combine
 from jaxlin.pipeline import Pipeline
 
@@ -62,7 +62,7 @@ def bootstrap(
     params, info
         Each array has a leading axis of `n_resamples`.
     """
-    problem, seed = pose(model, X, y, sample_weight, options), arguments.seed(key)
+    problem, seed = as_problem(model, X, y, sample_weight, options), arguments.seed(key)
     numbers = np.arange(arguments.count(n_resamples, "n_resamples"), dtype=np.int32)
     most = None if batch_size is None else arguments.count(batch_size, "batch_size")
     if groups is None and sample_weight is not None:

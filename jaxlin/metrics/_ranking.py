@@ -237,7 +237,7 @@ def _curve(scores: Array, y: Array, weights: Array, costs: Array | None, *, kind
         value = thresholds[chosen], values[chosen]
     outcome = conclude(value, scores, y, weights, lacking, (~arguments.NOT_NEGATIVE.holds(costs), Status.BAD_OPTION))
     if xp is np and scores.dtype == np.float64:
-        return outcome._replace(rounding=float(_float32_blurs(thresholds, cuts.scores, chosen)))
+        return outcome._replace(rounding=float(_need_float64(thresholds, cuts.scores, chosen)))
     return outcome
 
 
@@ -260,7 +260,7 @@ def _midpoints(above: Array) -> Array:
     return xp.where(middle > below, middle, above)
 
 
-def _float32_blurs(thresholds: np.ndarray, above: np.ndarray, chosen: Array) -> bool:
+def _need_float64(thresholds: np.ndarray, above: np.ndarray, chosen: Array) -> bool:
     """Whether rounding would move the `chosen` thresholds across a score, or by a share of the scores' range."""
     rounded, below = thresholds.astype(np.float32), np.append(above[1:], -np.inf).astype(np.float32)
     crosses = (rounded <= below) | ((rounded > above) & (thresholds != above))

@@ -13,7 +13,7 @@ from jaxlin._core.progress import track
 from jaxlin._core.types import Array, Data
 from jaxlin._workflow import draws
 from jaxlin._workflow.lanes import local
-from jaxlin._workflow.problem import Problem, pose
+from jaxlin._workflow.problem import Problem, as_problem
 from jaxlin._workflow.steps import Model
 from jaxlin.model_selection import _folds, _grid, _scoring
 from jaxlin.model_selection._fitting import hold_out
@@ -75,7 +75,7 @@ def permutation_test(
     >>> print(found.p_value)
     0.05
     """
-    problem = pose(model, X, y, sample_weight, options)
+    problem = as_problem(model, X, y, sample_weight, options)
     supervised = next((name for name, step in problem.steps.items() if step.traits.target), None)
     if supervised is None or problem.y is None:
         raise InputError("A permutation test needs y, and a model that learns from it.")

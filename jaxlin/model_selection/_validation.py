@@ -14,7 +14,7 @@ from jaxlin._core.folds import Split
 from jaxlin._core.status import Status
 from jaxlin._core.types import Array, Data, PyTree
 from jaxlin._workflow import chains
-from jaxlin._workflow.problem import Problem, pose
+from jaxlin._workflow.problem import Problem, as_problem
 from jaxlin._workflow.steps import Model, Step
 from jaxlin.model_selection import _folds, _grid, _results, _scoring
 from jaxlin.model_selection._fitting import Held, hold_out
@@ -92,7 +92,7 @@ def cross_validate(
     >>> print(found.scores.shape, model_selection.choose(found))
     (2, 3) {'l2': 1.0}
     """
-    problem = pose(model, X, y, sample_weight, options)
+    problem = as_problem(model, X, y, sample_weight, options)
     return _as_asked(_validate(problem, folds, grid, metric, pooled, groups, predictions, batch_size, progress)[1])
 
 
@@ -126,7 +126,7 @@ def tune(
     validation : Validation, or a dict of them
     """
     _results.require_rule(rule, pooled)
-    problem = pose(model, X, y, sample_weight, options)
+    problem = as_problem(model, X, y, sample_weight, options)
     axes, found = _validate(problem, folds, grid, metric, pooled, groups, predictions, batch_size, progress)
     choice = _results.choose(next(iter(found.values())), rule=rule)
     # The widest fit is cut down to the chosen count, as in the folds, whose programs it shares.
@@ -160,7 +160,7 @@ def nested_cross_validate(
     which are given for all n rows. By default those are the remaining outer folds, so groups and strata stay intact.
     """
     _results.require_rule(rule, arguments.flag(pooled, "pooled"))
-    problem = pose(model, X, y, sample_weight, options)
+    problem = as_problem(model, X, y, sample_weight, options)
     measures, outer = _scoring.measures(problem, metric), _splits(problem, folds, groups, "folds")
     inner = None if inner_folds is None else _splits(problem, inner_folds, groups, "inner_folds")
     splits, plans = [split for repeat in outer for split in repeat], []

@@ -1,4 +1,4 @@
-"""Rounds of descent, each under a fresh exact Hessian: the stage of the solver that copes with anything."""
+"""Rounds of descent, each under a fresh exact Hessian: the solver's fallback, for any problem."""
 
 import functools
 from typing import NamedTuple
@@ -51,7 +51,7 @@ def solve(
     """Continue until the optimum is reached and provably finite, or the classes prove separated.
 
     A `firth_count` of rows adds Firth's penalty. If the precision gives out first, neither flag is set.
-    Unless it is `careful`, it serves only a lasso with a fair penalty on every column.
+    Without `careful` it does not test for separation, so it serves only a lasso that penalises every column.
     """
     tol, max_iter, run = limits
     eps, usual = jnp.finfo(theta.dtype).eps, hessian.usual_damping(theta)
@@ -87,7 +87,7 @@ def solve(
         tried = (
             [move] if objective.lasso is not None else [move, objective.project(curvature.precondition(last, noise))]
         )
-        travels = separation.felt_moves(design, objective, theta, jnp.stack(tried))
+        travels = separation.margin_changes(design, objective, theta, jnp.stack(tried))
         travel = travels.sum()
         far = (jnp.maximum(rise[0], fall[0]) if careful else travel) > _LONG_MOVE
         proved = found.converged & curvature.exact & (travel < SMALL_MOVE)

@@ -135,7 +135,7 @@ def evaluate(design: Design, objective: Objective, theta: jax.Array) -> Point:
 
 
 def logit_error(theta: jax.Array) -> jax.Array:
-    """A logit's rounding error, within reason."""
+    """A logit's rounding error, capped at 1e-3."""
     return jnp.minimum(2 * jnp.finfo(theta.dtype).eps * jnp.linalg.norm(theta), 1e-3)
 
 

@@ -61,7 +61,7 @@ def descend(
     """Descend until the Newton decrement is below `tol`, relative to the root of the objective.
 
     It also stops once `moves` steps have been accepted. An `adaptive` preconditioner measures the curvature at each
-    point: steps over which that changed teach L-BFGS nothing, and it converges steadily enough to forecast the last.
+    point: L-BFGS then skips the steps over which that changed, and the last decrement is extrapolated.
 
     Returns the solution, the last point that was evaluated, and its decrement, which is NaN after a breakdown.
     """

@@ -24,12 +24,12 @@ def extremes(design: Design, objective: Objective, directions: jax.Array) -> tup
     return design.sum_products(_extremes, objective, directions, largest=True)
 
 
-def felt_moves(design: Design, objective: Objective, theta: jax.Array, moves: jax.Array) -> jax.Array:
+def margin_changes(design: Design, objective: Objective, theta: jax.Array, moves: jax.Array) -> jax.Array:
     """The largest change (m,) of any margin that counts at `theta`, under each of the `moves` (m, L, d + 1).
 
     An outlier's margins may be so vast that it adds nothing to the gradient, however they change.
     """
-    return design.sum_products(_felt_moves, objective, theta, moves, largest=True)
+    return design.sum_products(_margin_changes, objective, theta, moves, largest=True)
 
 
 def overlap_step(
@@ -121,8 +121,8 @@ def _extremes(objective: Objective, directions: jax.Array, block: Design) -> tup
     return rise.max((1, 2)), fall.max((1, 2))
 
 
-def _felt_moves(objective: Objective, theta: jax.Array, directions: jax.Array, block: Design) -> jax.Array:
+def _margin_changes(objective: Objective, theta: jax.Array, directions: jax.Array, block: Design) -> jax.Array:
     moves, own = _class_moves(objective, directions, block)
-    felt = own | (_probabilities(objective, theta, block) > jnp.finfo(theta.dtype).eps ** 3)[None]
-    spread = jnp.where(felt, moves, -jnp.inf).max(1) - jnp.where(felt, moves, jnp.inf).min(1)
+    counts = own | (_probabilities(objective, theta, block) > jnp.finfo(theta.dtype).eps ** 3)[None]
+    spread = jnp.where(counts, moves, -jnp.inf).max(1) - jnp.where(counts, moves, jnp.inf).min(1)
     return jnp.where((block.share != 0)[None], spread, 0).max(1)

@@ -58,7 +58,7 @@ def solve(problem: Problem, moments: Moments, start: Params | None, limits: Limi
     if form.firth or (fallback and not smooth and (small or wide)):
         found = unsolved(theta)
     elif not smooth and (small or wide):
-        found = design.in_turn(_plain_lasso, unsolved(theta), workspace, objective, theta, limits, problem.resolution)
+        found = design.in_turn(_fista_lasso, unsolved(theta), workspace, objective, theta, limits, problem.resolution)
     elif wide:
         assert isinstance(design, Dense)
         found = quasi_newton.on_rows(design, objective, theta, limits, problem.l2, moments.size > 0)
@@ -100,7 +100,7 @@ def _hessian_work(design: Design, n_logits: int) -> int:
     return design.shape[0] * (n_logits * design.shape[1] + 16) ** 2
 
 
-def _plain_lasso(
+def _fista_lasso(
     previous: Solution, design: Design, objective: Objective, theta: jax.Array, limits: Limits, resolution: jax.Array
 ) -> Solution:
     """A lasso by FISTA's steps alone, which serve as long as no column's penalty is slight beside its spread."""
@@ -123,7 +123,7 @@ def _finish(
     resolution: jax.Array,
     firth_count: jax.Array | None,
 ) -> Solution:
-    """The fallback, from where the first stage ended unless that went astray."""
+    """The fallback, from where the first stage ended unless that diverged."""
     sound = (found.loss < jnp.log(objective.family.n_classes)) & (jnp.abs(found.theta).max() < 1e3)
     theta = jnp.where(sound, found.theta, theta if objective.lasso is None else _on_path(previous, objective, theta))
     return design.otherwise(

@@ -12,10 +12,10 @@ from jaxlin._solvers.pls.products import Components, Scaling, uncentred
 _TYPICAL = FLOAT32_EPS / 4  # The root mean square error of rounding, where FLOAT32_EPS is the spacing of the values.
 
 
-def judge(
+def rank_test(
     r: jax.Array, variance: jax.Array, stale: Array, x: Scaling, resolution: Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Whether scores Xr of this variance are real, whether to doubt that they are not, and whether they are faint.
+    """Whether the scores Xr are real, whether float32 may have lost real ones, and whether they are near rounding.
 
     They are real unless they are the rounding of the data, or of our sums, which make up the `stale` part. Columns that
     lie far from zero may have lost a real difference when they were rounded to float32: that is the doubt.
