@@ -3,24 +3,31 @@
 Nothing here calls a `jnp` operation on host data, since each would compile a program of its own.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jaxlin._core.types import Array, PyTree
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 _ALIGNMENT = 64  # XLA's CPU client reads a buffer aligned like this in place, and copies others slowly.
+_HOT = 100  # After this many moves of the same shapes, compiling them pays.
 _TILE = 1 << 16  # Elements that stay in cache while NumPy works on them.
 
 #: Whether results may stay in NumPy in this thread. The estimators want them there, and each move costs time.
 numpy_results = ContextVar("numpy_results", default=False)
+
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
 
 
 def namespace(*arrays: Array) -> ModuleType:
@@ -31,6 +38,11 @@ def namespace(*arrays: Array) -> ModuleType:
 def constant(array: Array) -> Array:
     """The array without its gradient."""
     return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+
+
+def is_eager() -> bool:
+    """Whether no `jit`, `vmap` or `grad` is tracing the caller."""
+    return get_opaque_trace_state() == _UNTRACED
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -56,8 +68,8 @@ def is_host_data(array: Array) -> bool:
         return True
     if isinstance(array, jax.core.Tracer) or not array.is_fully_addressable:
         return False
-    device, *others = array.devices()
-    return device.platform == "cpu" and not others
+    devices = array.sharding.device_set
+    return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -75,11 +87,21 @@ def to_device(tree: PyTree) -> PyTree:
         return tree
     kept = None if jax.enable_x64.value else FLOAT64.char
     leaves, structure = jax.tree.flatten(tree)
-    places = [
-        place for place, leaf in enumerate(leaves) if not (isinstance(leaf, jax.Array) or leaf.dtype.char == kept)
-    ]
-    moved = dict(zip(places, jax.device_put([leaves[place] for place in places]))) if places else {}
-    return jax.tree.unflatten(structure, [moved.get(place, leaf) for place, leaf in enumerate(leaves)])
+    places = [i for i, leaf in enumerate(leaves) if not (isinstance(leaf, jax.Array) or leaf.dtype.char == kept)]
+    if places:
+        moving = [leaves[place] for place in places]
+        uses, identity = _mover(*[(leaf.shape, leaf.dtype) for leaf in moving])
+        is_hot = next(uses) > _HOT and is_eager() and sum(leaf.size for leaf in moving) < _TILE
+        move = identity if is_hot else jax.device_put
+        for place, array in zip(places, move(moving)):
+            leaves[place] = array
+    return jax.tree.unflatten(structure, leaves)
+
+
+@functools.lru_cache(32)
+def _mover(*shapes: object) -> tuple[Iterator[int], Callable[[list[np.ndarray]], list[jax.Array]]]:
+    """A count of the moves of these shapes, and a program that makes them in a quarter of `device_put`'s time."""
+    return itertools.count(), jax.jit(lambda arrays: arrays)
 
 
 def default_float() -> np.dtype:

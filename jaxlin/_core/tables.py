@@ -66,8 +66,8 @@ def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
 
 def to_float(data: Data, name: str) -> Array:
     """`data` as floats, with NaN in the gaps. Floats keep their width, and whole numbers stay exact on the host."""
-    array = to_numeric(data, name)
-    if isinstance(array, jax.Array) and arrays.is_host_data(array):
+    array = data if type(data) is np.ndarray and data.dtype.kind == "f" else to_numeric(data, name)
+    if not isinstance(array, np.ndarray) and arrays.is_host_data(array):
         array = np.asarray(array)
     if array.dtype in (FLOAT32, FLOAT64):
         return array

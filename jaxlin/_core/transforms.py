@@ -9,26 +9,19 @@ from typing import NoReturn
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive, get_opaque_trace_state
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jaxlin._core import arrays
+from jaxlin._core.arrays import is_eager
 from jaxlin._core.padding import Lanes
 from jaxlin._core.types import Array, PyTree, TreeDef
 
 #: Takes the leaves, and the `vmap`s that have been peeled off them.
 Handler = Callable[[list[Array], Lanes], PyTree]
 
-with jax.core.eval_context():
-    _UNTRACED = get_opaque_trace_state()
-
 _peel, _probe = Primitive("jaxlin_call"), Primitive("jaxlin_probe")
 _peel.multiple_results = _probe.multiple_results = True
-
-
-def is_eager() -> bool:
-    """Whether no `jit`, `vmap` or `grad` is tracing the caller."""
-    return get_opaque_trace_state() == _UNTRACED
 
 
 def is_staged() -> bool:
