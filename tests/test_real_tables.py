@@ -34,3 +34,14 @@ def test_the_judges_notice_a_fit_of_slightly_different_data(fit, tables, monkeyp
     exact = jaxlin.logistic.fit
     monkeypatch.setattr(jaxlin.logistic, "fit", lambda X, y, **options: exact(X * 1.1, y, **options))
     assert judges.RIGHT not in r_datasets.verdicts(fit, tables).values()
+
+
+@pytest.mark.parametrize(
+    ("name", "fit", "expected"),
+    [
+        ("openintro/gdp_countries", "softmax, l2=1", judges.RIGHT),  # Its values span ten orders of magnitude.
+        ("wooldridge/kielmc", "softmax, l2=0", judges.REFUSED_TRULY),  # It is separated, and nearly collinear.
+    ],
+)
+def test_tables_whose_rows_saturate_long_before_the_optimum(name, fit, expected):
+    assert r_datasets.verdicts(fit, {name: r_datasets.load(name)}) == {name: expected}

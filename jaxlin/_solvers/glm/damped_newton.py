@@ -1,6 +1,7 @@
 """Rounds of descent, each under a fresh exact Hessian: the solver's fallback, for any problem."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,12 +11,13 @@ from jaxlin._core.types import Array
 from jaxlin._numerics import linalg
 from jaxlin._numerics.design import Dense, Design
 from jaxlin._solvers.glm import firth, hessian, lasso, separation, whitening
-from jaxlin._solvers.glm.objective import Objective, Preconditioner, evaluate
+from jaxlin._solvers.glm.objective import Objective, Point, Preconditioner, evaluate
 from jaxlin._solvers.glm.search import Limits, Solution, descend, unsolved
 from jaxlin._solvers.glm.separation import SMALL_MOVE
 from jaxlin._solvers.glm.whitening import Basis
 
 _NEGLIGIBLE = 1e-5  # A decrement at which long moves are a sign of separation, whatever the tolerance.
+_NEAR = 1e-3  # A decrement from which Newton's own steps are safe.
 _LONG_MOVE = 10.0  # After a margin has moved this far, the Hessian says little.
 _PATIENCE = 8  # Rounds that may pass with nothing left to gain, and yet no proof that the optimum is finite.
 
@@ -25,6 +27,7 @@ class _Round(NamedTuple):
     #: It whitens the last Hessian, which keeps the next well conditioned even as outliers cease to count.
     basis: Basis | None
     damping: jax.Array
+    barrier: jax.Array  #: for `hessian.factor`, once steps begin to run into rows that had no curvature
     stalls: jax.Array  #: rounds that found nothing to gain
     stale: jax.Array  #: whether the last round moved so far that its Hessian soon stopped helping
     drifted: jax.Array  #: whether some round has moved along a direction that nearly separates
@@ -60,13 +63,13 @@ def solve(
     by_tree = basis is not None and not hessian.is_coupled(theta)
     steps = min(max(min(theta.size, design.shape[0]) // 12, 3), 40)  # about the cost of one Hessian
     needs_proof = objective.may_separate & (firth_count is None)
-    at = functools.partial(evaluate, design, objective)
+    at: Callable[[jax.Array], Point] = functools.partial(evaluate, design, objective)
     if firth_count is not None:
         at = firth.penalised(at, design, firth.basis_for(design, objective, resolution), firth_count)
 
     def advance(state: _Round) -> tuple[_Round, jax.Array]:
         theta, n_iter = state.solution.theta, state.solution.n_iter
-        curvature = _curvature(design, objective, theta, state.basis, state.damping, careful)
+        curvature = _curvature(design, objective, state, careful)
         moves = jnp.where(state.stale, max(steps // 4, 2), steps + n_iter // 32)
         goal = jnp.where(needs_proof & by_tree, tol * 0.1 ** state.stalls.astype(tol.dtype), tol)
         own, memory = Limits(goal, jnp.minimum(2 * moves + 20, max_iter - n_iter)), min(steps + 3, 10)
@@ -98,7 +101,7 @@ def solve(
         creeping = settled | ((error < _NEGLIGIBLE) & (travel > SMALL_MOVE))
         stalls = jnp.where(needs_proof, state.stalls + creeping.astype(jnp.int32), jnp.where(idle, state.stalls + 1, 0))
         # A working set speaks for the columns outside it only at the point where it was chosen.
-        reached = settled & ~separated & (curvature.whole | idle)
+        reached = settled & ~separated & (state.barrier == 0) & (curvature.whole | idle)
         if theta.dtype == jnp.float64 and basis is not None and not by_tree:
             reached &= curvature.exact  # Otherwise outliers hide a direction, in which much may be left to gain.
         converged = reached & jnp.where(needs_proof, proved, (travels[0] < SMALL_MOVE) | (stalls >= 2 * _PATIENCE))
@@ -111,18 +114,21 @@ def solve(
         if by_rows:  # A slow solve has directions that are flatter than the damping.
             damping = jnp.maximum(damping / jnp.where(settled, 1e3, jnp.where(n_iter > 30, 8, 1)), 4 * usual**2)
         damping = jnp.where(jnp.isnan(error), 10 * state.damping, damping)
+        blocked = ((found.n_iter > moves + 3) | (state.barrier > 0)) & (error > _NEAR)
+        barrier = jnp.where(blocked, jnp.fmin(error**2 * last.loss * design.shape[0], 1), 0)
         solution = Solution(theta, found.loss, n_iter, converged, separated)
         done = converged | separated | exhausted | (n_iter >= max_iter)
-        return _Round(solution, curvature.basis, damping, stalls, far, drifted), jnp.where(done, 0, 1)
+        return _Round(solution, curvature.basis, damping, barrier, stalls, far, drifted), jnp.where(done, 0, 1)
 
     no = jnp.asarray(False)
-    start = _Round(unsolved(theta), basis, jnp.asarray(usual, theta.dtype), jnp.int32(0), no, no)
+    start = _Round(
+        unsolved(theta), basis, jnp.asarray(usual, theta.dtype), jnp.zeros((), theta.dtype), jnp.int32(0), no, no
+    )
     return design.iterate(advance, start, 1, max_iter, run)[0].solution
 
 
-def _curvature(
-    design: Design, objective: Objective, theta: jax.Array, basis: Basis | None, damping: jax.Array, careful: bool
-) -> _Curvature:
+def _curvature(design: Design, objective: Objective, state: _Round, careful: bool) -> _Curvature:
+    theta, basis, damping = state.solution.theta, state.basis, state.damping
     if objective.lasso is not None:
         proximal, whole = lasso.on_working_set(design, objective, theta, damping, careful)
         return _Curvature(proximal, careful, whole, None)
@@ -130,5 +136,5 @@ def _curvature(
         assert isinstance(design, Dense)
         factor = hessian.factor_by_rows(design, objective, theta, damping)
     else:
-        factor = hessian.factor(design, objective, theta, basis, damping)
+        factor = hessian.factor(design, objective, theta, basis, damping, state.barrier)
     return _Curvature(lambda _, grad: factor.solve(grad), factor.exact, True, factor.basis)

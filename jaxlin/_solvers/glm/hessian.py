@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxlin._core import tuning
+from jaxlin._core.types import Array
 from jaxlin._numerics import linalg
 from jaxlin._numerics.design import Dense, Design
 from jaxlin._numerics.linalg import append
 from jaxlin._solvers.glm.family import Family, Terms
-from jaxlin._solvers.glm.objective import Objective, terms_at
+from jaxlin._solvers.glm.objective import Objective, linear, terms_at, with_offset
 from jaxlin._solvers.glm.whitening import Basis
 
 MOST_COUPLED = 1100  #: Past this many coefficients, the blocks between classes are left out.
@@ -76,9 +77,18 @@ def usual_damping(theta: jax.Array) -> float:
     return 4 * float(jnp.finfo(theta.dtype).eps) * theta.size**0.5
 
 
-def factor(design: Design, objective: Objective, theta: jax.Array, basis: Basis, damping: jax.Array) -> Factor:
-    """Factor the Hessian in a basis, plus `damping` times its diagonal."""
-    blocks = design.sum_blocks(_blocks, objective, theta, basis, rows=tuning.current().gram_rows // len(theta) + 256)
+def factor(
+    design: Design, objective: Objective, theta: jax.Array, basis: Basis, damping: jax.Array, barrier: Array = 0.0
+) -> Factor:
+    """Factor the Hessian in a basis, plus `damping` times its diagonal.
+
+    A row with a vast margin has no curvature, yet it is a wall that a step must not cross. With a `barrier`, it gets
+    the curvature barrier / margin² of an interior-point method.
+    """
+    barrier = jnp.asarray(barrier, theta.dtype)
+    blocks = design.sum_blocks(
+        _blocks, objective, theta, basis, barrier, rows=tuning.current().gram_rows // len(theta) + 256
+    )
     penalty = (basis.vectors * objective.ridge) @ basis.vectors.T
     blocks = jax.vmap(completed, (0, None, None))(blocks, penalty, basis.used)
     root, clear = _inverse_root(blocks, damping)
@@ -91,7 +101,11 @@ def factor(design: Design, objective: Objective, theta: jax.Array, basis: Basis,
     within = jnp.einsum("kikj->kij", blocks.reshape(L, p, L, p)) if is_coupled(theta) else blocks
     whitened = (root if L == 1 else _inverse_root(within.mean(0, keepdims=True), damping)[0])[0] @ basis.vectors
     usable = jnp.isfinite(whitened).all() & ((whitened != 0).any(1) == basis.used).all()
-    return Factor(solve, clear & is_coupled(theta), basis._replace(vectors=jnp.where(usable, whitened, basis.vectors)))
+    return Factor(
+        solve,
+        clear & is_coupled(theta) & (barrier == 0),
+        basis._replace(vectors=jnp.where(usable, whitened, basis.vectors)),
+    )
 
 
 def factor_by_rows(design: Dense, objective: Objective, theta: jax.Array, damping: jax.Array) -> Factor:
@@ -131,8 +145,11 @@ def _inverse_root(matrices: jax.Array, damping: jax.Array) -> tuple[jax.Array, j
     return root * scale[:, None], (damping * (root**2).sum() < 0.5) & (diagonal > 0).all()
 
 
-def _blocks(objective: Objective, theta: jax.Array, basis: Basis, block: Dense) -> jax.Array:
-    rows, terms = basis.rows(block), terms_at(objective.family, theta, block)
+def _blocks(objective: Objective, theta: jax.Array, basis: Basis, barrier: jax.Array, block: Dense) -> jax.Array:
+    z = objective.family.class_logits(with_offset(linear(theta, block), block))
+    gaps = z.max(0, keepdims=True) - z
+    z = -jnp.minimum(gaps, jnp.log((1 + gaps**2) / barrier))
+    rows, terms = basis.rows(block), objective.family.terms(z[-len(theta) :] - z[:1], block.targets.y)
     if is_coupled(theta):
         return of_rows(objective.family, rows, block, terms)[None]
     return weighted_grams(rows, terms.curvature * block.share[None])
