@@ -129,7 +129,9 @@ def grad_step(
     found, table = arguments.fitted(params, X, "ica", AXES)
     found, weights = names.with_columns(found, names.columns_of(params)), arguments.weights(sample_weight, table)
     G, deflate, optimizer = _contrast(contrast), _deflates(algorithm), arguments.optimizer(optimizer)
-    return _grad_step(found, opt_state, table, weights, optimizer=optimizer, contrast=G, deflate=deflate)
+    return optimizers.keeping_names(
+        _grad_step, found, opt_state, table, weights, optimizer=optimizer, contrast=G, deflate=deflate
+    )
 
 
 def fit(

@@ -60,7 +60,9 @@ def grad_step(
     """
     found, table = arguments.fitted(params, X, "pca", AXES, sparse=True)
     found, weights = names.with_columns(found, names.columns_of(params)), arguments.weights(sample_weight, table)
-    return _grad_step(found, opt_state, table, weights, optimizer=arguments.optimizer(optimizer))
+    return optimizers.keeping_names(
+        _grad_step, found, opt_state, table, weights, optimizer=arguments.optimizer(optimizer)
+    )
 
 
 def fit(

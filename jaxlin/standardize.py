@@ -12,6 +12,7 @@ from jaxlin._core.status import FLOAT32_EPS, Info, Outcome, Status
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Params
 from jaxlin._numerics import design, moments
+from jaxlin._solvers.reduction import held_rounding
 
 TRAITS = Traits(keeps_columns=True)
 AXES = {"mean": "d", "scale": "d"}
@@ -76,7 +77,7 @@ def _transform(params: Params, X: Array) -> Outcome[jax.Array]:
 def _inverse_transform(params: Params, Z: Array) -> Outcome[jax.Array]:
     mean, scale = params["mean"][None], params["scale"][None]
     X, rounding = arrays.by_rows(lambda Z: Z * scale + mean, Z, mean), _rounding(params)
-    return status.finite(X, status.of_rounding(X, rounding), rounding)
+    return status.finite(X, status.of_rounding(X, rounding), held_rounding(params))
 
 
 def _rounding(params: Params) -> Array:

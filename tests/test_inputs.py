@@ -99,3 +99,22 @@ def test_columns_that_float32_cannot_hold(dose):
 def test_bad_arguments_name_the_cause(change, message):
     with pytest.raises(jaxlin.InputError, match=message):
         logistic.fit(**{"X": CLEAN, "y": [0, 1, 0, 1]} | change)
+
+
+def test_integer_labels_of_columns_are_names_too():
+    table = pd.DataFrame(CLEAN)
+    params, _ = standardize.fit(table[[2, 0, 1]])
+    assert_array_equal(standardize.transform(params, table), standardize.transform(params, CLEAN[:, [2, 0, 1]]))
+
+
+def test_values_beyond_float32_keep_their_weights_and_their_round_trip():
+    X, y = np.array([[0.0], [0], [0], [1], [1], [1]]), [0, 0, 1, 0, 1, 1]
+    assert_allclose(logistic.fit(X * 1e50, y)[0]["w"], np.log(4) / 1e50, rtol=1e-4)
+    times = np.array([[1.7e9 + 59], [1.7e9 + 61]])
+    params, _ = standardize.fit(times)
+    assert_array_equal(standardize.inverse_transform(params, standardize.transform(params, times)), times)
+
+
+def test_weights_that_are_one_number_broadcast():
+    params, _ = jaxlin.pca.fit(CLEAN, sample_weight=np.broadcast_to(1e-3, 4))
+    assert_allclose(params["mean"], CLEAN.mean(0), rtol=1e-6)

@@ -112,3 +112,9 @@ def test_unclear_resampling_is_refused():
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()
+
+
+def test_the_bootstrap_does_not_guess_what_to_resample_in_proportions():
+    dose, shares, options = [[0.0], [1], [2]], [0.1, 0.4, 0.8], {"key": jax.random.key(0), "sample_weight": [10] * 3}
+    with pytest.raises(jaxlin.InputError, match="trials"):
+        inference.bootstrap(logistic, dose, shares, **options)

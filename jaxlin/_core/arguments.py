@@ -188,7 +188,7 @@ def flag(value: bool, name: str) -> bool:
 
 
 def seed(key: Data) -> Array:
-    """The two words (2,) of one random key, typed or raw. `jax.random.wrap_key_data` makes a key of them again."""
+    """The two words (2,) of one random key, typed or raw. `key_of` makes a key of them again."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if shape == () and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         words = jax.random.key_data(key)
@@ -198,6 +198,11 @@ def seed(key: Data) -> Array:
     raise InputError(
         "key must be one random key, such as jax.random.key(0). For several, use jax.random.split and jax.vmap."
     )
+
+
+def key_of(words: Array) -> jax.Array:
+    """The key for a `seed`."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def host_generator(key: Data) -> np.random.Generator:

@@ -127,14 +127,16 @@ class _Call:
 
     def single(self, leaves: list[Array]) -> tuple[Outcome, bool]:
         """The short program if it can serve, or else the fallback, and whether the results need float64."""
-        flattened = self.flattened() is not None
-        if not (flattened or self.starts_in_float64()):
+        beyond_float32 = self.flattened() is not None
+        if not (beyond_float32 or self.starts_in_float64()):
             outcome = self.attempt(leaves, (), self.dtype, fallback=False)
-            if not self.declined(int(arrays.to_host(outcome.status)), float(arrays.to_host(outcome.rounding))):
+            code = int(arrays.to_host(outcome.status))
+            if not self.declined(code, float(arrays.to_host(outcome.rounding))):
                 return outcome, False
             self.refuse_bad_values_early()
+            beyond_float32 = code == Status.BAD_VALUES and any(map(tables.overflows, self.tables))
         outcome = self.attempt(leaves, (), self.widest(), fallback=True)
-        return outcome, flattened or bool(arrays.to_host(outcome.rounding) > status.EAGER_ROUNDING)
+        return outcome, beyond_float32 or bool(arrays.to_host(outcome.rounding) > status.EAGER_ROUNDING)
 
     def sweep(self, leaves: list[Array], lanes: Lanes) -> Outcome:
         """The lanes together in the short program, and then each that it declines in the fallback, alone."""

@@ -59,6 +59,9 @@ def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
         return Table(to_float(data, name), name, index=frames.row_index(data))
     frame = frames.collected(data)
     columns = frames.names(frame)
+    if columns is None and wanted is not None:  # pandas' positions are names too, if the fit had such numbers.
+        numbers = tuple(map(str, range(frame.shape[1])))
+        columns = numbers if set(wanted) <= set(numbers) else None
     if columns is not None and wanted not in (None, columns):
         frame, columns = frames.select(frame, names.positions(wanted, columns, name)), wanted
     return Table(frames.to_matrix(frame, name), name, columns, frames.row_index(data))
@@ -164,6 +167,12 @@ def flattened_column(values: Array, weights: Array = None) -> int | None:
         if varies and _is_narrow(column):
             return place
     return None
+
+
+def overflows(table: Table) -> bool:
+    """Whether finite values on the host lie near or beyond the end of float32's range."""
+    values = table.values.entries if table.is_sparse else table.values
+    return isinstance(values, np.ndarray) and bool(np.abs(values).max(where=np.isfinite(values), initial=0) > 1e30)
 
 
 def _is_narrow(table: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxlin._core import transforms, tuning
 from jaxlin._core.arrays import FLOAT32, FLOAT64
 from jaxlin._core.tables import Table
 from jaxlin._core.types import Array, PyTree
+from jaxlin._numerics import counting
 from jaxlin._numerics.moments import Moments
 from jaxlin._numerics.spectrum import Axes
 from jaxlin._solvers import eigen
@@ -41,7 +42,7 @@ def attempts(X: Table, weights: np.ndarray, k: int) -> Iterator[tuple[Moments, e
 
 def _measure(X: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Moments | None:
     """The moments from one pass, or None if values are not finite, out of range, or far from those of a few rows."""
-    (n, d), is_even = X.shape, weights.strides == (0,)
+    (n, d), is_even = X.shape, counting.is_unweighted(weights)
     sample = X[:: n // 64 + 1] if is_even else X[(rows := np.flatnonzero(weights))[:: len(rows) // 64 + 1]]
     gaps = sample - sample[0]  # Those of a constant column are exactly zero.
     shift = gaps.sum(0) / len(gaps)

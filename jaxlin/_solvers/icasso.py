@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxlin._core import arguments
 from jaxlin._core.call import program
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.types import Params
@@ -37,7 +38,7 @@ def correlations(reference: Params, unmixing: jax.Array) -> jax.Array:
 @program()
 def draw(X: jax.Array, weights: jax.Array, seed: jax.Array, *, n_runs: int, resample: bool) -> Outcome[tuple]:
     """The seeds (n_runs, 2) of the starts, and the weights: (n_runs, n) if they `resample` the rows."""
-    starts, resamples = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+    starts, resamples = jax.random.split(arguments.key_of(seed))
     if resample:  # A row that stands for w rows gets the sum of w exponential weights.
         weights = jnp.where(weights[None] > 0, jax.random.gamma(resamples, weights, (n_runs, len(X)), X.dtype), 0)
     return Outcome((jax.random.bits(starts, (n_runs, 2), jnp.uint32), weights))

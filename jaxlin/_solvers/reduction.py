@@ -41,7 +41,7 @@ def normal(seed: Array | None, shape: tuple[int, ...], dtype: np.dtype) -> jax.A
     """Gaussian numbers, which are the same in both precisions."""
     if seed is None:
         return linalg.fixed_normal(shape, dtype)
-    return jax.random.normal(jax.random.wrap_key_data(seed, impl="threefry2x32"), shape, jnp.float32).astype(dtype)
+    return jax.random.normal(arguments.key_of(seed), shape, jnp.float32).astype(dtype)
 
 
 def trim(params: Params, count: Array, axes: Mapping[str, str]) -> Params:

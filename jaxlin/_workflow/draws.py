@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin._core import arguments
 from jaxlin._core.call import program
 from jaxlin._core.status import Outcome
 from jaxlin._core.types import Array
@@ -18,6 +19,6 @@ def bits(seed: Array, numbers: Array, n: int) -> Array:
 @program({"rows": "n", "value": "n"})
 def _bits(rows: jax.Array, seed: jax.Array, number: jax.Array) -> Outcome[jax.Array]:
     # Each word depends only on its own place, so padding changes none.
-    key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), number)
+    key = jax.random.fold_in(arguments.key_of(seed), number)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(rows), dtype=jnp.uint32))
     return Outcome(jax.random.key_data(keys)[:, 0])

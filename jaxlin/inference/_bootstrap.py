@@ -66,6 +66,7 @@ def bootstrap(
     numbers = np.arange(arguments.count(n_resamples, "n_resamples"), dtype=np.int32)
     most = None if batch_size is None else arguments.count(batch_size, "batch_size")
     if groups is None and sample_weight is not None:
+        _refuse_trials(problem)
         draw = _of_counts(seed, problem.weights)
     else:
         draw = _of_groups(seed, problem.weights, None if groups is None else problem.members(groups)[0])
@@ -93,6 +94,19 @@ def bootstrap(
     if not isinstance(model, Pipeline):
         return params[next(iter(params))], info
     return memory.remember(problem.chain.steps, problem.coded | params, problem.X.columns), info
+
+
+def _refuse_trials(problem: Problem) -> None:
+    """Redrawing the trials of a proportion, but not its successes, would leave out nearly all of the variance."""
+    y, weights = problem.y, problem.weights
+    if problem.n_classes is None or y is None or arrays.is_traced((y, weights)):
+        return
+    is_share = (arrays.to_host(y) % 1 > 0).reshape(len(y), -1).any(1)
+    if (is_share & (arrays.to_host(weights) > 1)).any():
+        raise InputError(
+            "y holds shares and sample_weight their trials, so it is unclear what to resample. To resample trials, "
+            "give each outcome a row with its label and its count. To resample rows, pass groups=np.arange(len(y))."
+        )
 
 
 def _fit(problem: Problem, weights: Array, reference: Mapping[str, PyTree] | None) -> tuple[dict[str, PyTree], list]:
@@ -138,7 +152,7 @@ def _of_counts(seed: Array, counts: Array) -> Callable[[Array], Array]:
         if (counts % 1 != 0).any():
             raise InputError("sample_weight counts the rows to resample from, so it must hold whole numbers.")
     if not transforms.is_eager():
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        key = arguments.key_of(seed)
         return jax.vmap(lambda number: _multinomial(jax.random.fold_in(key, number), jnp.asarray(counts)))
     words, total = np.asarray(seed).tolist(), int(counts.sum())
 

@@ -43,6 +43,7 @@ def stratified_kfold(
 ) -> np.ndarray:
     """Like `kfold`, with each class of the labels y (n,) spread over the folds as evenly as groups allow."""
     codes = categories.classes(y, "y", "Use kfold, or bin the values.")[0]
+    tables.require_same_order(frames.row_index(y), frames.row_index(groups), "y and groups")
     members = np.arange(len(codes)) if groups is None else categories.number(groups, "groups")[0]
     if len(members) != len(codes):
         raise InputError(f"groups has {len(members)} entries, but there are {len(codes)} rows.")
