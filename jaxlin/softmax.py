@@ -59,12 +59,14 @@ def _over_classes(values: jax.Array) -> jax.Array:
 
 
 def _is_valid(y: Array, n_classes: int) -> Array:
-    return arguments.is_label(y, n_classes) if y.ndim == 1 else (y.min(1) >= 0) & (abs(y.sum(1) - 1) < 1e-2)
+    if y.ndim == 2:
+        return (y.min(1) >= 0) & (abs(y.sum(1) - 1) < 1e-2)
+    return arguments.is_label(_discrete(y) if isinstance(y, jax.Array) else y, n_classes)
 
 
 def _membership(y: jax.Array, n_classes: int) -> jax.Array:
     if y.ndim == 1:
-        return (_discrete(y)[None] == jnp.arange(n_classes, dtype=y.dtype)[:, None]).astype(y.dtype)
+        return (y[None] == jnp.arange(n_classes, dtype=y.dtype)[:, None]).astype(y.dtype)
     total = y.sum(1, keepdims=True)
     return (y / jnp.where(total > 0, total, 1)).T
 

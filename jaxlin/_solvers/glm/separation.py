@@ -35,7 +35,7 @@ def margin_changes(design: Design, objective: Objective, theta: jax.Array, moves
 def overlap_step(
     design: Design, objective: Objective, point: Point, basis: Basis | None, stride: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Whether the optimum is provably finite, without the whole Hessian, and a bound on the squared Newton decrement.
+    """Whether the optimum is provably near, without the whole Hessian, and a bound on the squared Newton decrement.
 
     The Hessian is a sum of positive terms, one for each row and each pair of classes. This keeps one row in `stride`,
     and the pairs in a spanning tree of the classes that overlap most. Newton's system for what is kept falls apart
@@ -66,8 +66,8 @@ def overlap_step(
     half = linalg.solve_lower(lower, jnp.where(used[None], grad, 0)[..., None])
     step = linalg.solve_lower(lower, half, transposed=True)[..., 0]
     step = step if basis is None else step @ basis.vectors
-    longest = design.sum_blocks(_longest_move, step, stride=stride, largest=True)
-    return jnp.isfinite(step).all() & ((longest < SMALL_MOVE) | ~objective.may_separate), (half**2).sum()
+    longest = design.sum_products(_longest_move, step, largest=True)
+    return jnp.isfinite(step).all() & (longest < SMALL_MOVE), (half**2).sum()
 
 
 def _spanning_tree(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -103,7 +103,7 @@ def _pair_grams(
     return hessian.weighted_grams(rows, weights * block.share[None])
 
 
-def _longest_move(step: jax.Array, block: Dense) -> jax.Array:
+def _longest_move(step: jax.Array, block: Design) -> jax.Array:
     return jnp.where(block.share[None] != 0, jnp.abs(linear(step, block)), 0).max()
 
 
