@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +69,7 @@ def is_host_data(array: Array) -> bool:
         return True
     if isinstance(array, jax.core.Tracer) or not array.is_fully_addressable:
         return False
-    devices = array.sharding.device_set
+    devices: set[Any] = array.sharding.device_set
     return len(devices) == 1 and next(iter(devices)).platform == "cpu"
 
 

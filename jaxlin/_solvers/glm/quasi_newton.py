@@ -40,6 +40,8 @@ def on_columns(design: Design, objective: Objective, theta: jax.Array, limits: L
     bounded = (least + weakest > objective.least_curvature.max()) & ~objective.may_separate
     # Unmeasured correlations can make the decrement understate what is left, by up to the inverse of the floor.
     caution = jnp.where(bounded, jnp.where(least > 0, 1, jnp.sqrt(jnp.minimum(100 * weakest, 1))), 0.25)
+    # A rare column's weight hardly moves the objective, so it takes a tighter tolerance to settle.
+    caution = jnp.where((moments.uneven & active & (floor < 1e-3)).any(), jnp.minimum(caution, 0.01), caution)
     budget = jnp.minimum(limits.max_iter, min(30 + theta.size // 10, 150)) if design.has_small_gram else limits.max_iter
     own = Limits(limits.tol * caution, budget, limits.run & is_readable(design, objective))
     at = functools.partial(evaluate, design, objective)
