@@ -52,7 +52,7 @@ def test_no_module_reaches_into_the_private_names_of_another():
 
 def test_importing_is_light_and_changes_no_setting():
     code = (
-        "import sys, jax; before = dict(jax.config.values); import jaxlin; assert before == jax.config.values;"
+        "import sys, jax; before = dict(jax.config.values); from jaxlin import *; assert before == jax.config.values;"
         "print(sorted({'sklearn', 'matplotlib', 'pandas', 'optax', 'scipy', 'narwhals', 'tqdm'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -50,7 +50,7 @@ def load(path: Path, device: jax.Device) -> jax.stages.Compiled | None:
         if content[:_DIGEST] != _checksum(path, content[_DIGEST:]):
             return None
         executable, inputs, outputs = pickle.loads(content[_DIGEST:])
-        if b"lapack_" in executable:
+        if jax.__version_info__ < (0, 12, 2) and b"lapack_" in executable:
             _initialise_lapack()
         program = serialize_executable.deserialize_and_load(executable, inputs, outputs, device.client, [device])
     except (OSError, jax.errors.JaxRuntimeError):
@@ -115,5 +115,5 @@ def _checksum(path: Path, body: bytes) -> bytes:
 
 @functools.cache
 def _initialise_lapack() -> None:
-    """JAX binds LAPACK when it first lowers a call to it. A loaded program that calls it sooner would crash."""
+    """JAX 0.10 binds LAPACK when it first lowers a call to it. A loaded program that calls it sooner would crash."""
     jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
