@@ -55,7 +55,7 @@ def inverse_transform(params: Params, Z: Data) -> jax.Array:
     return _inverse_transform(found, arguments.rows(Z, len(found["mean"]), names.columns_of(params), "Z"))
 
 
-@program(AXES | {"X": "nd", "weights": "n"}, cost=lambda: 0.25)
+@program(AXES | {"X": "nd", "weights": "n"})
 def _fit(X: jax.Array, weights: jax.Array, *, fallback: bool) -> Outcome[tuple[Params, Info]]:
     share, _, valid = design.shares(weights)
     found = moments.measure(design.dense(X, share), False, fallback)
