@@ -1,6 +1,7 @@
 """PCA with 10 components, ICA, and PLS with 10 components."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from ikpls.numpy import PLS
@@ -32,12 +33,11 @@ def ica_cases(dtype, shapes):
 
 
 def pls_cases(dtype, shapes):
-    for shape in shapes:
-        for correlated in (False, True):
+    for work, scale in [("PLS", True), ("PLS, scale=False", False)]:
+        for shape, correlated in product(shapes, (False, True)):
             X, y = regression(*shape, dtype, correlated)
-            for work, scale in [("PLS", True), ("PLS, scale=False", False)]:
-                ours = partial(pls.fit, X, y, n_components=10, scale=scale)
-                yield Case(work, describe(shape, correlated), ours, partial(pls_peers, X, y, scale=scale))
+            ours = partial(pls.fit, X, y, n_components=10, scale=scale)
+            yield Case(work, describe(shape, correlated), ours, partial(pls_peers, X, y, scale=scale))
 
 
 def pca_peers(X, result):
@@ -82,11 +82,13 @@ def ica_peers(X, mixing, result):
 
 
 def pls_peers(X, y, result, scale=True):
-    def slopes(algorithm):
-        model = PLS(algorithm, scale_X=scale, scale_Y=scale, dtype=X.dtype.type).fit(X, y, 10)
+    def slopes(algorithm, dtype):
+        model = PLS(algorithm, scale_X=scale, scale_Y=scale, dtype=dtype).fit(X, y, 10)
         return model.B[-1, :, 0] * (np.ravel(model.Y_std / model.X_std) if scale else 1)
 
     def accurate(w):
         return np.abs(w - result[0]["w"]).max() <= 1e-3 * np.abs(w).max()
 
-    return calibrate({f"ikpls {a}": lambda _, a=a: partial(slopes, a) for a in (1, 2)}, accurate, [None])
+    # Its precision is its tolerance: the data's own, or float64 if that is not accurate.
+    candidates = {f"ikpls {a}": partial(partial, slopes, a) for a in (1, 2)}
+    return calibrate(candidates, accurate, [X.dtype.type, np.float64])

@@ -118,8 +118,13 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
+def is_aligned(array: np.ndarray) -> bool:
+    """Whether XLA can read the array where it lies, and it is large enough for that to matter."""
+    return array.size >= _TILE and array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0
+
+
 def padded_copy(array: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A copy in `dtype`, extended to `shape` with zeros. XLA may read it after the caller has changed the original."""
+    """A copy in `dtype`, extended to `shape` with zeros."""
     if array.size < _TILE and shape == array.shape:
         return array.astype(dtype, order="C")
     corner = tuple(map(slice, array.shape))

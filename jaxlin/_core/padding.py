@@ -42,14 +42,19 @@ class Plan(NamedTuple):
     work: float
 
     def pad(self, leaves: Sequence[Array], dtype: np.dtype) -> list[np.ndarray]:
-        """Copies of the leaves, with floats in `dtype`. New lanes repeat the last."""
+        """The leaves as XLA reads them, with floats in `dtype`. New lanes repeat the last.
+
+        One that needs no change is not copied, so the caller must wait for the program before it returns.
+        """
         copies = []
         for leaf, letters, shape in zip(leaves, self.spelling, self.shapes):
             for axis in range(len(self.lanes)):
                 if letters[axis : axis + 1].isdigit() and shape[axis] > leaf.shape[axis]:
                     leaf = leaf.take(np.arange(shape[axis]), axis, mode="clip")
             own = dtype if leaf.dtype.kind == "f" else leaf.dtype
-            copies.append(arrays.padded_copy(leaf, shape, own) if shape else leaf.astype(own))
+            if (leaf.shape, leaf.dtype) != (shape, own) or not arrays.is_aligned(leaf):
+                leaf = arrays.padded_copy(leaf, shape, own) if shape else leaf.astype(own)
+            copies.append(leaf)
         return copies
 
     def trim(self, outcome: Outcome) -> Outcome:

@@ -229,6 +229,8 @@ class Dense(Design):
         return pivot + shift, share @ jnp.abs(gaps - shift[None])
 
     def differentiable(self) -> "Dense":
+        if self.in_place:
+            return self
         Z = (usable(self.share, self.X) - self.centre[None]) / self.scale[None]
         return dense(Z, self.share, self.targets).replace(in_place=True)
 

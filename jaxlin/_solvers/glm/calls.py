@@ -14,7 +14,7 @@ from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import FLOAT32_EPS, TRACED_ROUNDING, Info, Outcome, Status
 from jaxlin._core.tables import Table
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
-from jaxlin._numerics import loop, moments, optimizers
+from jaxlin._numerics import counting, loop, moments, optimizers
 from jaxlin._numerics.linalg import append
 from jaxlin._numerics.moments import Moments
 from jaxlin._numerics.sparse import MOST_GRAM_COLUMNS
@@ -77,7 +77,7 @@ def grad_step(
     params: Params, opt_state: OptState, inputs: Inputs, weights: Array, form: Form, optimizer: Optimizer
 ) -> tuple[Params, OptState, jax.Array]:
     """One step of the optimizer."""
-    static = {"form": form, "optimizer": arguments.optimizer(optimizer)}
+    static = {"form": form, "optimizer": arguments.optimizer(optimizer), "every_row": counting.is_unweighted(weights)}
     return optimizers.keeping_names(_grad_step, params, opt_state, inputs, weights, **static)
 
 
@@ -217,9 +217,18 @@ def loss(params: Params, inputs: Inputs, weights: jax.Array, *, form: Form) -> O
 
 @program()
 def _grad_step(
-    params: Params, opt_state: OptState, inputs: Inputs, weights: jax.Array, *, form: Form, optimizer: Optimizer
+    params: Params,
+    opt_state: OptState,
+    inputs: Inputs,
+    weights: jax.Array,
+    *,
+    form: Form,
+    optimizer: Optimizer,
+    every_row: bool,
 ) -> Outcome[tuple[Params, OptState, jax.Array]]:
     problem, code = prepare(inputs, weights, form)
+    if every_row and inputs.class_weight is None and not form.firth:  # No row hides a NaN: X needs no masked copy.
+        problem = problem._replace(design=problem.design.replace(in_place=True))
     params, opt_state, value, _ = optimizers.descend(_objective(problem, form), params, opt_state, optimizer)
     value, code, _ = status.finite(value, code)
     return Outcome((status.poison(params, code == Status.OK), opt_state, value), code)
