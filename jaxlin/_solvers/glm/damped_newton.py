@@ -18,6 +18,7 @@ from jaxlin._solvers.glm.whitening import Basis
 
 _NEGLIGIBLE = 1e-5  # A decrement at which long moves are a sign of separation, whatever the tolerance.
 _NEAR = 1e-3  # A decrement from which Newton's own steps are safe.
+_CENTRING = 0.1  # The barrier, as a share of what is left to gain, as in an interior-point method.
 _LONG_MOVE = 10.0  # After a margin has moved this far, the Hessian says little.
 _PATIENCE = 8  # Rounds that may pass with nothing left to gain, and yet no proof that the optimum is finite.
 
@@ -115,7 +116,7 @@ def solve(
             damping = jnp.maximum(damping / jnp.where(settled, 1e3, jnp.where(n_iter > 30, 8, 1)), 4 * usual**2)
         damping = jnp.where(jnp.isnan(error), 10 * state.damping, damping)
         blocked = ((found.n_iter > moves + 3) | (state.barrier > 0)) & (error > _NEAR)
-        barrier = jnp.where(blocked, jnp.fmin(error**2 * last.loss * design.shape[0], 1), 0)
+        barrier = jnp.where(blocked, jnp.fmin(_CENTRING * error**2 * last.loss * design.shape[0], 1), 0)
         solution = Solution(theta, found.loss, n_iter, converged, separated)
         done = converged | separated | exhausted | (n_iter >= max_iter)
         return _Round(solution, curvature.basis, damping, barrier, stalls, far, drifted), jnp.where(done, 0, 1)
