@@ -57,6 +57,7 @@ def fit(
     """Find the levels of each column that does not hold numbers.
 
     Text that is mostly numbers, or nearly all different, is refused: it is a dirty column of numbers, or an id.
+    So are two levels that may be one, such as "male" and "Male".
 
     Parameters
     ----------
@@ -93,7 +94,7 @@ def fit(
     labels = _labels(table)
     names.positions(tuple(sorted({*references, *forced})), labels, "X")
     counted = _counted(table, sample_weight)
-    if not counted.size:
+    if not (counted.size and labels):
         raise InputError(f"X is empty: it has shape {table.shape}.")
     levels: list[Levels | None] = []
     for label, column in zip(labels, _read(table, [label in forced for label in labels])):
@@ -202,7 +203,7 @@ def _indicators(column: _Column, levels: Levels, unseen: str, counted: np.ndarra
 
 
 def _require_categories(column: _Column, counted: np.ndarray, label: str) -> None:
-    """Refuse text that is a column of numbers with a dirty cell, or of ids."""
+    """Refuse text that is a column of numbers with a dirty cell, or of ids, or that may spell one level twice."""
     texts, remedy = column.texts, f"If it does hold categories, pass categorical=[{label!r}]."
     rows = np.flatnonzero(counted & np.array([text is not None for text in [*texts, None]])[column.codes])
     codes = column.codes[rows]
@@ -218,6 +219,14 @@ def _require_categories(column: _Column, counted: np.ndarray, label: str) -> Non
             f"X column {label!r} holds different text in nearly every row, such as {texts[codes[0]]!r} in row "
             f"{rows[0]}, like an id or a date. Drop it or convert it. {remedy}"
         )
+    spellings: dict[str, str] = {}
+    for text in (str(texts[code]) for code in np.unique(codes)):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
+        if first != text:
+            raise InputError(
+                f"X column {label!r} holds both {first!r} and {text!r}. If they are one level, spell them alike. "
+                f"If not, pass categorical=[{label!r}]."
+            )
 
 
 def _table(X: Data, wanted: Columns | None) -> Data:

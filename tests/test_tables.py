@@ -82,6 +82,8 @@ def test_an_unseen_level():
         ([1.5, 2, "?", 4], r"mostly numbers, but '\?' in row 2"),
         (["1.5", "2.5", "1,200.5"], "numbers written as text, such as '1,200.5' in row 2"),
         ([f"P{number}" for number in range(20)], "'P0' in row 0, like an id"),
+        (["male", "female", "Male"], "both 'male' and 'Male'"),
+        (["yes", "no", "no."], "both 'no' and 'no.'"),
         (pd.date_range("2020", periods=3), "Convert dates"),
         ([[1], [2]], "lists"),
     ],
@@ -89,6 +91,16 @@ def test_an_unseen_level():
 def test_columns_that_are_no_categories_are_refused(cells, message):
     with pytest.raises(jaxlin.InputError, match=f"'odd'.*{message}"):
         one_hot.fit(pd.DataFrame({"odd": cells}))
+
+
+def test_levels_that_differ_only_in_case_can_be_declared():
+    params, _ = one_hot.fit(pd.DataFrame({"gene": ["AA", "Aa", "aa"]}), categorical=["gene"])
+    assert one_hot.columns(params) == ("gene_Aa", "gene_aa")
+
+
+def test_a_table_without_columns_is_refused():
+    with pytest.raises(jaxlin.InputError, match=r"X is empty: it has shape \(3, 0\)"):
+        one_hot.fit(X.iloc[:3, :0])
 
 
 def test_a_dirty_cell_in_a_new_table_is_named():
