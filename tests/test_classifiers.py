@@ -194,7 +194,10 @@ def test_a_lasso_path_is_optimal_with_exact_zeros(n, d, K, dtype):
 
 def test_the_elastic_net_equals_scikit_learn(dtype):
     X, y = labelled(30, 50)
-    peer = LogisticRegression(C=0.5, l1_ratio=0.75, solver="saga", tol=1e-10, max_iter=100_000).fit(X, y)
+    peer = LogisticRegression(C=0.5, l1_ratio=0.75, solver="saga", tol=1e-10, max_iter=100_000)
+    if peer.get_params().get("penalty") == "l2":  # Before scikit-learn 1.8, the ratio alone had no effect.
+        peer.set_params(penalty="elasticnet")
+    peer.fit(X, y)
     params, _ = logistic.fit(X, y, l1=1.5, l2=0.5)
     assert_same(params, {"w": peer.coef_[0], "b": peer.intercept_[0]}, by_precision(dtype, 1e-3, 1e-6))
     assert_array_equal(params["w"] == 0, peer.coef_[0] == 0)
