@@ -30,7 +30,7 @@ CASES = [
     (metrics.log_loss, peer.log_loss, Y, SCORES),
     (metrics.log_loss, peer.log_loss, MANY[0], PROBABILITIES),
     (metrics.brier_score, peer.brier_score_loss, Y, SCORES),
-    (metrics.brier_score, peer.brier_score_loss, MANY[0], PROBABILITIES),
+    (metrics.brier_score, lambda y, p, **o: 4 * peer.mean_squared_error(np.eye(4)[y], p, **o), MANY[0], PROBABILITIES),
     (metrics.roc_auc, peer.roc_auc_score, Y, SCORES),
     (metrics.average_precision, peer.average_precision_score, Y, SCORES),
     (metrics.roc_auc, partial(peer.roc_auc_score, multi_class="ovr"), MANY[0], PROBABILITIES),

@@ -63,7 +63,8 @@ def test_classifiers_equal_the_reference_in_few_passes(K, dtype, tmp_path):
         return batches(table, y, WEIGHTS)
 
     params, _ = fit(source, weighted=True, l2=1.0, class_weight="balanced")
-    assert_same(params, reference_fit(table, y, 1.0, WEIGHTS, class_weight="balanced"), by_precision(dtype, 1e-3, 1e-6))
+    balanced = WEIGHTS * WEIGHTS.sum() / (K * np.bincount(y, WEIGHTS))[y]
+    assert_same(params, reference_fit(table, y, 1.0, balanced), by_precision(dtype, 1e-3, 1e-6))
     assert len(passes) <= by_precision(dtype, 10, 15)
     assert_same(fit((np.load(tmp_path / "X.npy", mmap_mode="r"), y))[0], reference_fit(table, y), 1e-3)
 

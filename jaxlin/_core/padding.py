@@ -68,9 +68,9 @@ class Plan(NamedTuple):
         return tree.unflatten(results)
 
     def lane(self, leaves: Sequence[Array], place: tuple[int, ...]) -> list[Array]:
-        """The leaves of one lane."""
+        """The leaves of one lane. They are cut on the host, since the lanes may lie on several devices."""
         indices = (tuple(place[int(letter)] for letter in letters if letter.isdigit()) for letters in self.spelling)
-        return [leaf[(*index, ...)] for leaf, index in zip(leaves, indices)]
+        return [arrays.to_host(leaf)[(*index, ...)] if index else leaf for leaf, index in zip(leaves, indices)]
 
 
 @functools.lru_cache(1024)
