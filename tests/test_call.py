@@ -183,3 +183,13 @@ def test_programs_in_memory_are_bounded():
     for n in range(1, programs.MOST_PROGRAMS + 9):
         jax.eval_shape(logistic.predict, params, X[:n])
     assert programs._jitted.cache_info().currsize == programs.MOST_PROGRAMS
+
+
+def test_the_results_of_a_stored_program_can_be_differentiated(tmp_path):
+    script = (
+        "import jax; from jaxlin import softmax; X, y = [[0.0], [1.0], [2.0]], [0, 1, 2];"
+        "print(abs(jax.grad(softmax.loss)(softmax.fit(X, y, l2=1.0)[0], X, y, l2=1.0)['b']).max())"
+    )
+    environment = os.environ | {"JAXLIN_CACHE_DIR": str(tmp_path / "store")}
+    for _ in ("compiled", "loaded"):
+        assert float(subprocess.check_output([sys.executable, "-c", script], env=environment)) < 1e-4

@@ -70,7 +70,7 @@ class Plan(NamedTuple):
     def lane(self, leaves: Sequence[Array], place: tuple[int, ...]) -> list[Array]:
         """The leaves of one lane. They are cut on the host, since the lanes may lie on several devices."""
         indices = (tuple(place[int(letter)] for letter in letters if letter.isdigit()) for letters in self.spelling)
-        return [arrays.to_host(leaf)[(*index, ...)] if index else leaf for leaf, index in zip(leaves, indices)]
+        return [np.asarray(arrays.to_host(leaf)[index]) if index else leaf for leaf, index in zip(leaves, indices)]
 
 
 @functools.lru_cache(1024)

@@ -5,6 +5,7 @@ no index to damage or to lock, so whatever goes wrong costs at most a compilatio
 """
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import os
@@ -39,6 +40,15 @@ def entry(description: object, device: jax.Device) -> Path | None:
     key = repr((text, _installation(), hardware, settings, flags))
     folder = Path(chosen or platformdirs.user_cache_dir("jaxlin", appauthor=False)).expanduser() / "programs"
     return folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+
+
+def _default_layout() -> object:
+    return getattr(jax.core.ShapedArray((), "float32"), "layout", None)
+
+
+# JAX 0.12 compares this singleton by identity. A loaded program's results would hold a copy, and `grad` refuse them.
+if _default_layout() is not None:
+    copyreg.pickle(type(_default_layout()), lambda _: (_default_layout, ()))
 
 
 def load(path: Path, device: jax.Device) -> jax.stages.Compiled | None:
