@@ -23,6 +23,7 @@ class Tuning(NamedTuple):
     lanes_in_turn: bool  #: whether a path's lanes run one by one, each from the answer of the one before
     splits_in_turn: int  #: the smallest table for which a pipeline is cross-validated one split at a time
     exact_hessian: float  #: the multiplications in a Hessian that is too cheap to be worth avoiding
+    eliminate_up_to: int  #: the most unknowns for which a system is solved by a loop, rather than by LAPACK
     in_place_from: int  #: the fewest columns for which a pass reads X uncentred, rather than in centred blocks
     sweep_in_place_from: int  #: the same under `vmap`
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
@@ -42,6 +43,7 @@ CPU = Tuning(
     lanes_in_turn=True,
     splits_in_turn=1 << 15,
     exact_hessian=5e6,
+    eliminate_up_to=48,
     in_place_from=48,
     sweep_in_place_from=256,
     probe_from=200,
@@ -60,6 +62,7 @@ ACCELERATOR = Tuning(
     lanes_in_turn=False,
     splits_in_turn=1 << 40,
     exact_hessian=1e9,
+    eliminate_up_to=0,
     in_place_from=0,
     sweep_in_place_from=0,
     probe_from=4000,

@@ -10,7 +10,7 @@ from jax.lax import optimization_barrier as barrier
 from jaxlin._core import arrays, tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.types import Array, PyTree
-from jaxlin._numerics import batching
+from jaxlin._numerics import batching, loop
 
 
 def gram(Z: jax.Array, axis: int = 0) -> jax.Array:
@@ -110,6 +110,27 @@ def cholesky(matrix: jax.Array) -> jax.Array:
 def solve_lower(lower: jax.Array, right: jax.Array, transposed: bool = False) -> jax.Array:
     """L⁻¹ right, or L⁻ᵀ right."""
     return jax.lax.linalg.triangular_solve(lower, right, left_side=True, lower=True, transpose_a=transposed)
+
+
+def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
+    """matrix⁻¹ right, for `right` (p, m), or NaN if the matrix is not positive definite.
+
+    On a small matrix, Gauss-Jordan elimination is as quick as LAPACK, which JAX 0.10 needs a quarter second to load.
+    """
+    p = len(matrix)
+    if p > tuning.current().eliminate_up_to:
+        lower = cholesky(matrix)
+        return solve_lower(lower, solve_lower(lower, right), transposed=True)
+    places = jnp.arange(p, dtype=jnp.int32)
+
+    def eliminate(table: jax.Array, j: jax.Array) -> tuple[jax.Array, None]:
+        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=j, slice_size=1, allow_negative_indices=False)
+        row, column = take(table, axis=0), take(table, axis=1)
+        pivot = take(row, axis=1)
+        row /= jnp.where(pivot > 0, pivot, jnp.nan)
+        return jnp.where(places[:, None] == j, row, table - column * row), None
+
+    return loop.scan(eliminate, jnp.concatenate([matrix, right], axis=1), places)[0][:, p:]
 
 
 def fixed_normal(shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:

@@ -121,8 +121,8 @@ def _on_support(matrix: jax.Array, theta: jax.Array, grad: jax.Array, objective:
     assert objective.lasso is not None
     support = (objective.active & ((theta != 0) | (objective.lasso == 0))).ravel()
     slope = jnp.where(support, (grad + objective.lasso * jnp.sign(theta)).ravel(), 0)
-    lower = linalg.cholesky(jnp.where(support[:, None] & support[None], matrix, jnp.eye(len(matrix), dtype=grad.dtype)))
-    whole = -linalg.solve_lower(lower, linalg.solve_lower(lower, slope[:, None]), transposed=True).reshape(theta.shape)
+    within = jnp.where(support[:, None] & support[None], matrix, jnp.eye(len(matrix), dtype=grad.dtype))
+    whole = -linalg.solve_positive(within, slope[:, None]).reshape(theta.shape)
     reach = jnp.where((objective.lasso > 0) & (theta * whole < 0), -theta / whole, jnp.inf)
     length = jnp.minimum(reach.min(), 1)
     cut = jnp.where(reach == length, -theta, length * whole)

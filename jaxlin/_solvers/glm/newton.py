@@ -18,6 +18,7 @@ from jaxlin._solvers.glm.search import Limits, Solution
 from jaxlin._solvers.glm.separation import SMALL_MOVE
 
 _MOST_STEPS = 25
+_PROBES = 4
 
 
 class _Iterate(NamedTuple):
@@ -25,7 +26,7 @@ class _Iterate(NamedTuple):
     move: jax.Array  #: the next step to try
     loss: jax.Array
     gain: jax.Array  #: the squared Newton decrement
-    lower: jax.Array  #: the Cholesky factor of the Hessian
+    doubt: jax.Array  #: the size of the rounding errors, relative to the curvature along them
 
 
 def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits) -> Solution:
@@ -33,6 +34,7 @@ def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits)
     family, share, zero = objective.family, design.share, jnp.zeros((), theta.dtype)
     rows = jax.lax.optimization_barrier(linalg.append(design.rows(), 1).T).T  # Products are quicker by columns.
     eye = jnp.eye(rows.shape[1], dtype=theta.dtype)
+    probes = linalg.fixed_normal((theta.size, _PROBES), theta.dtype)
 
     def step(old: _Iterate) -> tuple[_Iterate, jax.Array]:
         theta = old.theta + old.move
@@ -40,9 +42,13 @@ def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits)
         loss = terms.loss @ share + (objective.ridge * theta**2).sum() / 2
         grad = linalg.times(terms.residual * share[None], rows) + objective.ridge * theta
         matrix = hessian.of_rows(family, rows, design, terms)
-        lower = linalg.cholesky(hessian.completed(matrix, eye * objective.ridge, objective.active[0]))
-        half = linalg.solve_lower(lower, jnp.where(objective.active, grad, 0).reshape(-1, 1))
-        move, gain = -linalg.solve_lower(lower, half, transposed=True).reshape(theta.shape), (half**2).sum()
+        matrix = hessian.completed(matrix, eye * objective.ridge, objective.active[0])
+        # Random vectors of the size of the rounding errors measure those against the curvature.
+        errors = jnp.sqrt(linalg.diagonal(matrix).reshape(theta.shape) * objective.least_curvature).reshape(-1, 1)
+        right = linalg.append(probes * errors, jnp.where(objective.active, grad, 0).reshape(-1, 1))
+        solved = linalg.solve_positive(matrix, right)
+        squares = jnp.abs((solved * right).sum(0))
+        move, gain = -solved[:, -1].reshape(theta.shape), squares[-1]
         move *= jnp.where(jnp.isinf(old.loss), first_step_length(gain, len(theta)), 1)
         rounding = logit_error(theta)
         better = loss < old.loss * (1 + 100 * jnp.finfo(zero.dtype).eps + rounding)
@@ -51,16 +57,13 @@ def solve(design: Dense, objective: Objective, theta: jax.Array, limits: Limits)
             jnp.where(better, move, old.move / 2),
             jnp.where(better, loss, old.loss),
             gain,
-            lower,
+            squares[:-1].mean(),
         )
         return state, jnp.where(better, jnp.sqrt(gain / loss) - rounding, jnp.inf)
 
-    start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, jnp.zeros((theta.size,) * 2, theta.dtype))
+    start = _Iterate(theta, jnp.zeros_like(theta), zero + jnp.inf, zero, zero)
     budget = jnp.minimum(limits.max_iter, _MOST_STEPS)
     end, n_iter, converged = loop.iterate(step, start, limits.tol, budget, limits.run)
-    # Random vectors of the size of the rounding errors measure those against the curvature.
-    errors = jnp.sqrt((end.lower**2).sum(1).reshape(theta.shape) * objective.least_curvature).reshape(-1, 1)
-    clear = (linalg.solve_lower(end.lower, linalg.fixed_normal((theta.size, 4), theta.dtype) * errors) ** 2).sum() < 4
-    proved = converged & clear & (jnp.abs(linalg.times_transposed(end.move, rows)).max() < SMALL_MOVE / 2)
+    proved = converged & (end.doubt < 1) & (jnp.abs(linalg.times_transposed(end.move, rows)).max() < SMALL_MOVE / 2)
     found = objective.project(jnp.where(proved, end.theta + end.move, theta))
     return Solution(found, jnp.where(proved, end.loss - end.gain / 2, jnp.inf), n_iter, proved, jnp.asarray(False))
