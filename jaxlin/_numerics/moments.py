@@ -71,7 +71,8 @@ def measure(design: Design, full: bool, fallback: bool) -> Moments:
     off, the `fallback` repeats the pass from better ones.
     """
     workspace = 2 * min(design.shape[0] * design.shape[1], tuning.current().block)
-    return batching.few_at_once(functools.partial(_measure, full, fallback), workspace, design)
+    # Without the targets, lanes that differ only in those share one pass and one standardised X.
+    return batching.few_at_once(functools.partial(_measure, full, fallback), workspace, design.replace(targets=None))
 
 
 def is_uneven(deviation: Array, sampled: Array) -> Array:
