@@ -37,6 +37,7 @@ from jaxlin._solvers import ica as solver
 from jaxlin._solvers import icasso, reduction, whitening
 from jaxlin._solvers.ica import Contrast, Method, White
 from jaxlin._solvers.icasso import Stability
+from jaxlin._solvers.whitening import Whitened
 
 TRAITS = Traits(numbers=("tol",), sizes=("n_components",))
 AXES = {"mean": "d", "unmixing": "kd", "mixing": "dk", "non_gaussianity": "k", "whitening": "kd", "dewhitening": "dk"}
@@ -187,12 +188,14 @@ def fit(
     weights, k = arguments.weights(sample_weight, table), reduction.component_count(n_components, table.shape)
     if tol is None:
         tol = 1e-5 if table.values.dtype == np.float64 and jax.enable_x64.value else 3e-4
+    tol = arguments.number(tol, "tol", arguments.NOT_NEGATIVE)
     (params, info), rank = _FITS[k == table.shape[1]](
         table,
         weights,
         table.resolution,
+        whitening.on_host(table, weights, k, tol),
         reduction.seed_or_none(key),
-        arguments.number(tol, "tol", arguments.NOT_NEGATIVE),
+        tol,
         arguments.limit(max_iter),
         k=k,
         whole=k == table.shape[1],
@@ -323,6 +326,7 @@ def _fit(
     X: jax.Array,
     weights: jax.Array,
     resolution: jax.Array,
+    known: Whitened | None,
     seed: jax.Array | None,
     tol: jax.Array,
     max_iter: jax.Array,
@@ -335,8 +339,10 @@ def _fit(
     allow_unconverged: bool,
     fallback: bool,
 ) -> Outcome[tuple[tuple[Params, Info], jax.Array]]:
-    rows, space, real, spread, code = whitening.whiten(X, weights, resolution, k, whole, fallback)
-    code = status.first_failure(code, (~(tol >= 0), Status.BAD_OPTION))
+    found = whitening.whiten(X, weights, resolution, k, whole, fallback) if known is None or fallback else known
+    space, real = found.space, found.real
+    rows = design.dense(X, design.shares(weights)[0]).replace(centre=space["mean"])
+    code = status.first_failure(found.status, (~(tol >= 0), Status.BAD_OPTION))
     max_iter, method = jnp.where(code == Status.OK, max_iter, 0), Method(contrast, stride, fallback)
     white = White(rows, space["whitening"])
     if deflate or 2 * k <= X.shape[1] or X.size < 1 << 21:  # Otherwise a whitened copy would rival X in size.
@@ -345,18 +351,17 @@ def _fit(
     start = _within_rank(reduction.normal(seed, (k, k), X.dtype), real)
     search = solver.by_deflation if deflate else solver.in_parallel
     W, excess, passes, ended = search(method, white, start, real, tol, max_iter)
-    W *= linalg.signs(W @ space["dewhitening"].T / spread.scale[None])
+    W *= linalg.signs(W @ found.correlations)
     params = _describe(space, W, jnp.where(real, jnp.abs(excess), 0), real)
     code, value = status.first_failure(code, ended), -params["non_gaussianity"].sum()
-    rounding = reduction.rounding(space["whitening"], spread.size).max()
-    fitted, code, _ = status.conclude(params, code, passes, value, rounding, allow_unconverged)
+    fitted, code, rounding = status.conclude(params, code, passes, value, found.rounding, allow_unconverged)
     return Outcome((fitted, real.sum(dtype=jnp.int32)), code, rounding)
 
 
 #: By `whole`. A search among as many sources as columns would grow with padded columns, so it takes none.
 _FITS = {
     True: program({"X": "n", "weights": "n"}, cost=lambda **_: 4)(_fit),
-    False: program(AXES | {"X": "nd", "weights": "n"}, cost=lambda **_: 4)(_fit),
+    False: program(AXES | {"X": "nd", "weights": "n", "correlations": "kd"}, cost=lambda **_: 4)(_fit),
 }
 
 
@@ -412,12 +417,12 @@ def _init(
     contrast: Contrast,
     fallback: bool,
 ) -> Outcome[tuple[Params, jax.Array]]:
-    rows, space, real, spread, code = whitening.whiten(X, weights, resolution, k, k == X.shape[1], fallback)
+    found = whitening.whiten(X, weights, resolution, k, k == X.shape[1], fallback)
+    real, share = found.real, design.shares(weights)[0]
     W = solver.polar(_within_rank(reduction.normal(seed, (k, k), X.dtype), real))
-    rounding = reduction.rounding(space["whitening"], spread.size).max()
-    code = status.first_failure(code, status.of_rounding(W, rounding))
-    params = status.poison(_rotated(space, W, rows.share, X, contrast), code == Status.OK)
-    return Outcome((params, real.sum(dtype=jnp.int32)), code, rounding)
+    code = status.first_failure(found.status, status.of_rounding(W, found.rounding))
+    params = status.poison(_rotated(found.space, W, share, X, contrast), code == Status.OK)
+    return Outcome((params, real.sum(dtype=jnp.int32)), code, found.rounding)
 
 
 @program({"X": "n", "weights": "n"})

@@ -33,7 +33,10 @@ with jax.core.eval_context():
 
 def namespace(*arrays: Array) -> ModuleType:
     """`jax.numpy` if any of these is a JAX array or a tracer, and otherwise `numpy`."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def constant(array: Array) -> Array:

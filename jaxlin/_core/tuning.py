@@ -32,6 +32,7 @@ class Tuning(NamedTuple):
     iterate_from: int  #: the fewest rows and columns, in blocks of vectors, for which PCA first iterates on X itself
     unthreaded_eigh: int  #: on a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's
     pca_on_host: bool  #: whether an eager PCA of tall host data forms its covariance in NumPy
+    whiten_on_host: int  #: the largest table that ICA whitens so too; BLAS's threads would slow a longer search
 
 
 CPU = Tuning(
@@ -52,6 +53,7 @@ CPU = Tuning(
     iterate_from=16,
     unthreaded_eigh=64,
     pca_on_host=True,
+    whiten_on_host=1 << 17,
 )
 ACCELERATOR = Tuning(
     block=1 << 40,
@@ -71,6 +73,7 @@ ACCELERATOR = Tuning(
     iterate_from=128,
     unthreaded_eigh=512,
     pca_on_host=False,
+    whiten_on_host=0,
 )
 
 #: True while tracing a program that is compiled for this machine's CPU and for nothing else.
