@@ -13,35 +13,6 @@ from jaxlin.metrics._ranking import average_precision, roc_auc
 from jaxlin.metrics._values import brier_score, log_loss, r2, rmse
 
 
-class Metric(NamedTuple):
-    """An entry of `metrics.METRICS`.
-
-    Attributes
-    ----------
-    function : function
-        ``function(y, prediction, sample_weight=...)``.
-    higher_is_better : bool
-    needs : "labels", "probabilities", "scores" or "values"
-        The kind of prediction. Scores are anything (n,) that ranks two classes, or probabilities (n, K).
-    domain : function of `Rows`
-        See `is_defined`.
-    """
-
-    function: Callable[..., jax.Array]
-    higher_is_better: bool
-    needs: Literal["labels", "probabilities", "scores", "values"]
-    domain: Callable[["Rows"], Array]
-
-    def is_defined(
-        self, y: Array, prediction: Array, weights: Array, *, n_classes: int = 2, average: str | None = "binary"
-    ) -> Array:
-        """Whether the metric has a value, and not only a convention, on the rows with weight. It takes tracers.
-
-        `n_classes` is that of the whole data, and `average` is the metric's own option, if it has one.
-        """
-        return self.domain(Rows(y, prediction, weights != 0, n_classes, average))
-
-
 class Rows(NamedTuple):
     """The rows that a metric is asked about."""
 
@@ -61,6 +32,35 @@ class Rows(NamedTuple):
         if self.average == "weighted":
             return (defined | ~self.classes_in(self.y)).all()
         return defined[1] if self.average == "binary" else defined.all()
+
+
+class Metric(NamedTuple):
+    """An entry of `metrics.METRICS`.
+
+    Attributes
+    ----------
+    function : function
+        ``function(y, prediction, sample_weight=...)``.
+    higher_is_better : bool
+    needs : "labels", "probabilities", "scores" or "values"
+        The kind of prediction. Scores are anything (n,) that ranks two classes, or probabilities (n, K).
+    domain : function of `Rows`
+        See `is_defined`.
+    """
+
+    function: Callable[..., jax.Array]
+    higher_is_better: bool
+    needs: Literal["labels", "probabilities", "scores", "values"]
+    domain: Callable[[Rows], Array]
+
+    def is_defined(
+        self, y: Array, prediction: Array, weights: Array, *, n_classes: int = 2, average: str | None = "binary"
+    ) -> Array:
+        """Whether the metric has a value, and not only a convention, on the rows with weight. It takes tracers.
+
+        `n_classes` is that of the whole data, and `average` is the metric's own option, if it has one.
+        """
+        return self.domain(Rows(y, prediction, weights != 0, n_classes, average))
 
 
 def _always(rows: Rows) -> Array:
