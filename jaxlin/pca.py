@@ -1,4 +1,9 @@
-"""Principal component analysis: the eigenvectors of S = 1/n Σ (x - mean)(x - mean)ᵀ.
+"""Principal component analysis: the leading eigenvectors of the covariance.
+
+    covariance  S = 1/n Σ (x - mean)(x - mean)ᵀ
+    components  S vₐ = λₐ vₐ, with λ₁ ≥ λ₂ ≥ ... the explained variances
+    scores      zₐ = vₐ · (x - mean), which whitening divides by √λₐ
+    loss        1/n Σ ‖x - mean - Σₐ zₐ vₐ‖², which at the fit is tr S - Σₐ λₐ
 
 Params
 ------

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from support import assert_same
 
 from jaxlin._numerics import linalg
@@ -69,3 +70,13 @@ def test_deflation_finds_every_copy_of_a_tie_far_below_the_first():
         vectors, found, _ = map(np.asarray, solve(values))
     assert found.all() and abs(vectors[:, 10:]).max() < 1e-8
     assert_same(vectors @ vectors.T, np.eye(10), 1e-8)
+
+
+@pytest.mark.parametrize("p", [1, 12, 70])
+def test_a_positive_definite_system_is_solved_and_any_other_gives_nan(p, dtype, rng):
+    Z, right = rng.standard_normal((3 * p, p)).astype(dtype), rng.standard_normal((p, 2)).astype(dtype)
+    matrix, solve = Z.T @ Z, jax.jit(linalg.solve_positive)
+    expected = np.linalg.solve(matrix.astype(float), right)
+    assert_allclose(solve(matrix, right), expected, atol=100 * np.finfo(dtype).eps)
+    matrix[-1, -1] = 0
+    assert np.isnan(solve(matrix, right)).all()

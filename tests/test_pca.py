@@ -50,6 +50,14 @@ def times_and_years(kind, rng):
     return np.c_[1.7e9 + rng.integers(0, 86400, 300), rng.standard_normal((300, 2)) * [1, 3]]
 
 
+@pytest.mark.parametrize(("n", "d", "first"), [(5000, 40, 100), (100, 900, 30)])
+def test_close_components_far_below_a_dominant_one_are_not_mixed(n, d, first, rng):
+    scores = rng.standard_normal((n, 30))
+    scores = np.linalg.qr(scores - scores.mean(0))[0] * np.r_[first, 0.999 ** np.arange(29)]
+    X = scores @ np.linalg.qr(rng.standard_normal((d, 30)))[0].T + 0.01
+    assert_allclose(pca.fit(X, n_components=10)[0]["components"], by_svd(X)[1][:10], atol=2e-5)
+
+
 @pytest.mark.parametrize(("n", "d", "k"), [(300, 6, 6), (3000, 50, 4), (40, 300, 4), (12, 300, 12), (450, 700, 4)])
 def test_every_method_equals_the_svd_on_flat_and_steep_spectra(n, d, k, dtype, rng):
     for decay in (0.999, 0.8, 1e-4 ** (1 / k)):

@@ -124,7 +124,9 @@ def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
     places = jnp.arange(p, dtype=jnp.int32)
 
     def eliminate(table: jax.Array, j: jax.Array) -> tuple[jax.Array, None]:
-        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=j, slice_size=1, allow_negative_indices=False)
+        take = functools.partial(
+            jax.lax.dynamic_slice_in_dim, start_index=j, slice_size=1, allow_negative_indices=False
+        )
         row, column = take(table, axis=0), take(table, axis=1)
         pivot = take(row, axis=1)
         row /= jnp.where(pivot > 0, pivot, jnp.nan)

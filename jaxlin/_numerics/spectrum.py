@@ -37,6 +37,12 @@ def least_share(dtype: jnp.dtype) -> float:
     return 5e-4 if dtype == jnp.float32 else 1e-7
 
 
+def stand_apart(values: jax.Array, k: int) -> jax.Array:
+    """Which of the k leading axes are safe from the rounding of a dominant eigenvalue, which mixes close ones."""
+    top, following = values[:k], jnp.pad(values, (0, 1))[1 : k + 1]
+    return (top - following > 500 * jnp.finfo(values.dtype).eps * values[0]) | (30 * top > values[0])
+
+
 def covariance_along(design: Design, directions: jax.Array) -> jax.Array:
     """A `Remeasure`. It centres the scores again, or the rounding of the design's centre would count as spread."""
     means, products = design.moments_along(directions)

@@ -154,7 +154,9 @@ def _leading(matrix: jax.Array, X: Design, k: int, run: Array) -> lanczos.Pairs:
         pairs = lanczos.leading(lambda V: V @ matrix, len(matrix), k, matrix.dtype, lanczos.thrifty(k), run)
         return pairs._replace(products=np.int32(1))
     values, vectors = linalg.eigh(matrix)
-    return lanczos.Pairs(values[:k], vectors[:k], np.True_, np.int32(1))
+    # Dense columns' covariance has far smaller errors than the rows' products have.
+    accurate = np.True_ if len(matrix) == X.shape[1] and not X.is_sparse else spectrum.stand_apart(values, k)
+    return lanczos.Pairs(values[:k], vectors[:k], accurate, np.int32(1))
 
 
 def _from_row_products(Z: Dense, k: int, run: Array) -> lanczos.Pairs:

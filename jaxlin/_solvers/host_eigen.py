@@ -34,10 +34,8 @@ def attempts(X: Table, weights: np.ndarray, k: int) -> Iterator[tuple[Moments, e
     for dtype in (FLOAT64,) if is_double or X.values.size < _CHUNK else (FLOAT32, FLOAT64):
         if (moments := _measure(X.values, weights, dtype)) is not None:
             most = min(int(moments.varies.sum()), int(np.count_nonzero(weights)) - 1)
-            yield (
-                moments,
-                _diagonalise(moments, X.resolution, k, most, np.finfo(dtype).eps, 1e-9 if is_double else 2e-4),
-            )
+            tol = 1e-9 if is_double else 2e-4
+            yield moments, _diagonalise(moments, X.resolution, k, most, np.finfo(dtype).eps, tol)
 
 
 def _measure(X: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Moments | None:
@@ -68,17 +66,9 @@ def _measure(X: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Moments | N
         return None
     unit = np.sqrt(np.where(varies, square - first**2, 1))
     scatter = (second - first * first[:, None]) / (unit * unit[:, None])
-    fields: tuple[Array, ...] = (
-        centre + first,
-        unit,
-        np.zeros(d),
-        scatter,
-        varies,
-        np.zeros(d, bool),
-        np.True_,
-        np.True_,
-    )
-    return Moments(*fields) if varies.any() else None
+    if not varies.any():
+        return None
+    return Moments._make([centre + first, unit, np.zeros(d), scatter, varies, np.zeros(d, bool), np.True_, np.True_])
 
 
 def _diagonalise(moments: Moments, resolution: Array, k: int, most: int, eps: Array, tol: float) -> eigen.Found:
@@ -93,6 +83,8 @@ def _diagonalise(moments: Moments, resolution: Array, k: int, most: int, eps: Ar
     V, top = vectors[:k] * within[:, None], values[:k] * within
     residuals = (V @ matrix - top[:, None] * V) @ vectors.T
     converged = (residuals**2 <= tol**2 * top[:, None] * np.maximum(top[:, None], values)).all(1)
-    floors = 4 * eps / tol * matrix.diagonal() + (3 * moments.noise(resolution) / unit) ** 2
-    accurate = ~within | (converged & (top > V**2 @ floors))
+    error, noise = np.stack([eps * matrix.diagonal(), (3 * moments.noise(resolution) / unit) ** 2]) @ V.T**2
+    # An axis turns by the error over the gap to its neighbour. Variances within 0.1% of each other count as tied.
+    gaps = np.maximum(top - np.append(values, 0)[1 : k + 1], 1e-3 * top)
+    accurate = ~within | (converged & (top > 4 * error / tol + noise) & (error < 5e-4 * gaps))
     return eigen.Found(Axes(V, np.sqrt(top)), accurate, np.int32(1), np.int32(most), 4 * eps / tol)

@@ -35,7 +35,7 @@ class Pairs(NamedTuple):
 
     values: jax.Array  #: (k,)
     vectors: jax.Array  #: (k, size)
-    converged: Array
+    converged: Array  #: () or (k,)
     products: Array
 
 
@@ -55,7 +55,7 @@ def leading(
     block, kept, steps, patience, _ = plan
     if size < plan.size + block:
         values, vectors = linalg.eigh(product(jnp.eye(size, dtype=dtype)))
-        return Pairs(values[:k], vectors[:k], np.True_, np.int32(1))
+        return Pairs(values[:k], vectors[:k], spectrum.stand_apart(values, k) | (not plan.separates), np.int32(1))
     tol, place = (1e-4 if dtype == jnp.float32 else 1e-10), jnp.arange(plan.size, dtype=jnp.int32)
 
     def is_faint(values: jax.Array) -> jax.Array:
@@ -92,9 +92,8 @@ def leading(
     zeros = jnp.zeros((kept, size), dtype)
     start = zeros[:, 0], zeros, _scattered(block, size, dtype), zeros[:k], jnp.int32(0)
     (values, vectors, _, left, _), cycles, converged = loop.iterate(restart, start, tol, patience or 300, run)
-    if plan.separates:  # The rounding of a dominant eigenvalue mixes close ones far below it.
-        is_apart = values[:k] - values[1 : k + 1] > 500 * jnp.finfo(dtype).eps * values[0]
-        converged &= (is_apart | (30 * values[:k] > values[0]) | is_faint(values[:k])).all()
+    if plan.separates:
+        converged &= (spectrum.stand_apart(values, k) | is_faint(values[:k])).all()
     values = values[:k]
     if block < k:  # An eigenvalue that fills a block may have more copies than were found.
         converged &= ((values[: k - block] > (1 + tol) * values[block - 1 : -1]) | is_faint(values)[block:]).all()
