@@ -8,8 +8,12 @@ import pytest
 
 from jaxlin._core import programs, tuning
 
-# The suite is nearly all compilation. This skips LLVM's optimisation passes, and a third of the time.
-jax.config.update("jax_disable_most_optimizations", not os.environ.get("TEST_OPTIMISED"))
+# The suite is nearly all compilation. These settings halve it, here and in the processes that tests start.
+if not os.environ.get("TEST_OPTIMISED"):
+    jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    if jax.__version_info__ < (0, 11):
+        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(scope="session", autouse=True)
