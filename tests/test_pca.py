@@ -270,3 +270,19 @@ def test_standardize_in_extreme_units(dtype, rng):
     Z = standardize.transform(params, X)
     assert not Z[:, 3].any()
     assert_allclose(standardize.inverse_transform(params, Z) / abs(X).max(0), X / abs(X).max(0), atol=1e-6)
+
+
+def test_a_vast_column_within_the_model_hides_no_outlier(rng):
+    X = np.c_[1.7e9 + 1e7 * rng.standard_normal(200), rng.standard_normal((200, 4))]
+    X[0, 4] = 7
+    found, centred = pca.outliers(pca.fit(X, n_components=1)[0], X), X - X.mean(0)
+    q = ((centred @ by_svd(X)[1][1:].T) ** 2).sum(1)
+    assert_allclose(found.q, q, rtol=1e-3, atol=1e-3)
+    assert_allclose(found.q_limit, scipy.stats.gamma.ppf(0.95, q.mean() ** 2 / q.var()) * q.var() / q.mean(), rtol=1e-2)
+
+
+def test_new_rows_are_not_taken_for_the_fitted_ones(rng):
+    X = rng.standard_normal((100, 4))
+    for new in X[:20] + 40, X[:1]:
+        with pytest.raises(jaxlin.InputError, match="Pass those as reference"):
+            pca.outliers(pca.fit(X, n_components=2)[0], new)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin._core import arguments, arrays, status
 from jaxlin._core.call import program
+from jaxlin._core.errors import InputError
 from jaxlin._core.frames import Columns
 from jaxlin._core.sparse import Sparse
 from jaxlin._core.status import Outcome, Status
@@ -47,11 +48,20 @@ def measure(
         None if reference is None else arguments.rows(reference, len(model["mean"]), columns, "reference", sparse=True)
     )
     weights = arguments.weights(sample_weight, table if fitted is None else fitted)
-    return _measure(model, table, fitted, weights, arguments.number(level, "level", arguments.FRACTION))
+    found = _measure(model, table, fitted, weights, arguments.number(level, "level", arguments.FRACTION))
+    if not arrays.is_traced(found) and np.isnan(arrays.to_host(found.t2_limit)):
+        raise InputError(
+            f"{(fitted or table).name} does not hold the rows that the params were fitted on, from which the limits "
+            "come. Pass those as reference."
+        )
+    return found
 
 
-def distances(model: Params, X: Array, share: Array | None = None) -> tuple[Array, Array]:
-    """The scores (n, k) of the rows of X, and their squared residuals (n,). Rows of no `share` may hold anything."""
+def distances(model: Params, X: Array, share: Array | None = None, refine: bool = False) -> tuple[Array, Array]:
+    """The scores (n, k) of the rows of X, and their squared residuals (n,). Rows of no `share` may hold anything.
+
+    To `refine` the residuals is to take out what rounding left in them of the model.
+    """
     mean, unit, rotations, loadings = (model[name] for name in ("mean", "unit", "rotations", "loadings"))
     xp = arrays.namespace(*jax.tree.leaves(X), mean)
 
@@ -59,6 +69,7 @@ def distances(model: Params, X: Array, share: Array | None = None) -> tuple[Arra
         Z = (X - mean[None]) / unit[None]
         scores = Z @ rotations.T
         residuals = Z - scores @ loadings
+        residuals = residuals - residuals @ rotations.T @ loadings if refine else residuals
         return xp.concatenate([scores, xp.einsum("nd,nd->n", residuals, residuals)[:, None]], axis=1)
 
     if isinstance(X, Sparse):
@@ -102,11 +113,11 @@ def _sparse_distances(model: Params, X: Sparse) -> tuple[Array, Array]:
 @program(numpy=True)
 def _measure(params: Params, X: Array, reference: Array | None, weights: Array, level: Array) -> Outcome[Outliers]:
     xp = arrays.namespace(weights, level, params["mean"])
-    scores, q = distances(params, X)
+    scores, q = distances(params, X, refine=True)
     share, n, valid = design.shares(weights.astype(q.dtype))
-    own_scores, own_q = (scores, q) if reference is None else distances(params, reference, share)
+    own_scores, own_q = (scores, q) if reference is None else distances(params, reference, share, refine=True)
     own_scores, own_q = design.present(share, own_scores), design.present(share, own_q)
-    variance = share @ own_scores**2 * n / (n - 1)
+    variance = share @ own_scores**2 * n / xp.where(n > 1, n - 1, 1)
     precision = xp.where(variance > 0, 1 / xp.where(variance > 0, variance, 1), 0)
     k = (variance > 0).sum().astype(q.dtype)
     spare = xp.maximum(n - k - 1, 1)
@@ -123,17 +134,26 @@ def _measure(params: Params, X: Array, reference: Array | None, weights: Array, 
         t2_limit = k * (n - 1) / (n - k) * (n + 1) / n * f_quantile(level, k, n - k)
         q_limit = q_limit * (n + k + 1) / spare
 
-    # Where the model leaves nothing over, rounding alone must not exceed the limit.
-    size = ((params["mean"] / params["unit"]) ** 2).sum() + 100 * variance @ (params["loadings"] ** 2).sum(1)
-    q_limit = xp.maximum(q_limit, (4 * xp.finfo(params["mean"].dtype).eps) ** 2 * size)
+    q_limit = xp.maximum(q_limit, _rounding_of_q(params, variance, isinstance(X, Sparse)))
     found = Outliers(scores**2 @ precision, q, t2_limit, q_limit)
     rounding = reduction.rounding(params["rotations"] * xp.sqrt(precision)[:, None], params["mean"] / params["unit"])
     code = status.first_failure(
-        (~valid | (n <= 1), Status.BAD_WEIGHTS),
+        (~valid, Status.BAD_WEIGHTS),
         (~arguments.FRACTION.test(level), Status.BAD_OPTION),
         (~xp.isfinite(own_q).all(), Status.BAD_VALUES),
         status.of_rounding(q, rounding.max()),
     )
     counted = q if reference is not None else own_q
     bad_row = ~xp.isfinite(counted).all(), Status.BAD_VALUES
-    return Outcome(status.poison(found, code == Status.OK), status.first_failure(code, bad_row))
+    # The scores of the fitted rows have mean 0, unless they are no more than rounding.
+    off_centre = (share @ own_scores) ** 2 > (0.5 + 100 * rounding**2) * (share @ own_scores**2)
+    is_sound = (code == Status.OK) & (n > 1) & ~off_centre.any()
+    return Outcome(status.poison(found, is_sound), status.first_failure(code, bad_row))
+
+
+def _rounding_of_q(model: Params, variance: Array, is_sparse: bool) -> Array:
+    """The Q that rounding alone can give a row. A dense column's counts only as far as it lies outside the model."""
+    xp, R, P = arrays.namespace(variance), model["rotations"], model["loadings"]
+    eps, size = xp.finfo(P.dtype).eps, (model["mean"] / model["unit"]) ** 2 + 100 * variance @ P**2
+    outside = 1 if is_sparse else xp.maximum(1 + (R * (P @ P.T @ R - 2 * P)).sum(0), eps)
+    return (4 * eps) ** 2 * (outside * size).sum()
