@@ -308,3 +308,34 @@ def test_the_bootstrap_reports_separable_resamples():
     with pytest.warns(jaxlin.ConvergenceWarning, match="separable"):
         fits, info = inference.bootstrap(logistic, X, Y, key=jax.random.key(0), n_resamples=100)
     assert (np.isnan(fits["b"]) == ~info.ok).all() and 0.8 < info.ok.mean() < 1
+
+
+@pytest.mark.parametrize("total", [1e3, 1e6, 1e9])
+def test_the_likelihood_ratio_of_vast_counts_is_the_g_test(total):
+    rows, y = np.array([[0.0], [0], [1], [1]]), np.arange(4) % 2
+    counts = np.array([0.3, 0.2, 0.3, 0.2]) * total + [0, 0, 0, round(total**0.5)]
+    full, null = (logistic.fit(columns, y, sample_weight=counts)[0] for columns in (rows, rows[:, :0]))
+    expected = stats.chi2_contingency(counts.reshape(2, 2), correction=False, lambda_="log-likelihood").statistic
+    found = inference.likelihood_ratio_test(full, null, rows, y, sample_weight=counts)
+    assert_allclose(found.statistic, expected, rtol=1e-3)
+
+
+def test_second_derivatives_of_the_null_deviance_and_of_profile_bounds():
+    with jax.enable_x64(True):
+        rows, offset = np.empty((32, 0)), X["GPA"].to_numpy() - 3
+        params = logistic.fit(rows, Y, offset=offset)[0]
+
+        def null_deviance(factor):
+            return inference.wald(params, rows, Y, offset=factor * offset).null_deviance
+
+        def by_statsmodels(factor):
+            return sm.GLM(Y, np.ones(32), sm.families.Binomial(), offset=factor * offset).fit(tol=1e-14).deviance
+
+        expected = (by_statsmodels(1.01) + by_statsmodels(0.99) - 2 * by_statsmodels(1)) / 1e-4
+        assert_allclose(jax.jacfwd(jax.jacfwd(null_deviance))(1.0), expected, rtol=1e-3)
+
+        def bound(factor):
+            return inference.wald(params, rows, Y, offset=factor * offset, firth=True).lower["b"]
+
+        with pytest.raises(jaxlin.InputError, match="no second derivatives"):
+            jax.eval_shape(jax.jacfwd(jax.jacfwd(bound)), 1.0)

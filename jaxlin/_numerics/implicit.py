@@ -1,11 +1,14 @@
-"""Linear solves for derivative rules. Where no derivative exists they give NaN, in either direction."""
+"""Pieces of derivative rules. Where no derivative exists, the solves give NaN in either direction."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
+from jaxlin._core.errors import InputError
 from jaxlin._core.status import poison
+from jaxlin._core.types import PyTree
 
 Linear = Callable[[jax.Array], jax.Array]
 
@@ -22,6 +25,19 @@ def solve(product: Linear, right: jax.Array, precondition: Linear | None = None)
         return poison(x * size, solved)
 
     return jax.lax.custom_linear_solve(product, right, gradients, symmetric=True)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def once_differentiable(value: jax.Array, name: str, order: int = 0) -> jax.Array:
+    """A `value` whose first derivative is right. Asking for its second raises."""
+    return value
+
+
+@once_differentiable.defjvp
+def _once_differentiable_jvp(name: str, order: int, primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
+    if order:
+        raise InputError(f"There are no second derivatives of {name}.")
+    return once_differentiable(primals[0], name, 1), tangents[0]
 
 
 def divide(right: jax.Array, gaps: jax.Array, tied: jax.Array) -> jax.Array:

@@ -66,8 +66,7 @@ def bootstrap(
     numbers = np.arange(arguments.count(n_resamples, "n_resamples"), dtype=np.int32)
     most = None if batch_size is None else arguments.count(batch_size, "batch_size")
     if groups is None and sample_weight is not None:
-        _refuse_trials(problem)
-        draw = _of_counts(seed, problem.weights)
+        draw = _of_counts(seed, _counts(problem))
     else:
         draw = _of_groups(seed, problem.weights, None if groups is None else problem.members(groups)[0])
 
@@ -96,17 +95,18 @@ def bootstrap(
     return memory.remember(problem.chain.steps, problem.coded | params, problem.X.columns), info
 
 
-def _refuse_trials(problem: Problem) -> None:
-    """Redrawing the trials of a proportion, but not its successes, would leave out nearly all of the variance."""
-    y, weights = problem.y, problem.weights
-    if problem.n_classes is None or y is None or arrays.is_traced((y, weights)):
-        return
-    is_share = (arrays.to_host(y) % 1 > 0).reshape(len(y), -1).any(1)
-    if (is_share & (arrays.to_host(weights) > 1)).any():
+def _counts(problem: Problem) -> Array:
+    """The weights, unless they are trials: redrawing those without their successes would miss the variance."""
+    if problem.n_classes is None or problem.y is None:
+        return problem.weights
+    y, weights = local(problem.y), local(problem.weights)
+    are_trials = ((y % 1 > 0).reshape(len(y), -1).any(1) & (weights > 1)).any()
+    if not arrays.is_traced(are_trials) and are_trials:
         raise InputError(
             "y holds shares and sample_weight their trials, so it is unclear what to resample. To resample trials, "
             "give each outcome a row with its label and its count. To resample rows, pass groups=np.arange(len(y))."
         )
+    return status.poison(weights, ~are_trials)
 
 
 def _fit(problem: Problem, weights: Array, reference: Mapping[str, PyTree] | None) -> tuple[dict[str, PyTree], list]:

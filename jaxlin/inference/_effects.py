@@ -46,7 +46,8 @@ def marginal_effects(
 ) -> MarginalEffects:
     """How much one unit of each column of X (n, d) changes the probability, on average over the rows.
 
-    An effect is a derivative with the other columns held, for an indicator too. The options are those of `wald`.
+    An effect is a derivative with the other columns held, for an indicator too. After `standardize` in a pipeline, the
+    unit is a standard deviation. The options are those of `wald`.
 
     Examples
     --------

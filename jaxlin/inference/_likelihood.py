@@ -1,5 +1,6 @@
 """What comes from the likelihood itself: deviances, the likelihood-ratio test, and Firth's profile intervals."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
 from jaxlin._core.status import Outcome, Status
 from jaxlin._core.types import Data, Params
-from jaxlin._numerics import batching, linalg, loop, normal
+from jaxlin._numerics import batching, implicit, linalg, loop, normal
 from jaxlin._numerics.design import Dense
 from jaxlin._solvers.glm import firth, hessian
 from jaxlin._solvers.glm.family import Family
@@ -71,7 +72,12 @@ def likelihood_ratio_test(
         raise InputError("The likelihood ratio is not χ² under probability weights. Use inference.wald.")
     options = None, 0, sample_weight, weighting, None, offset, fit_intercept, False
     full = _fitted.convert(params, X, y, *options)
-    if reduced_X is None and "w" in reduced_params and not len(reduced_params["w"]):
+    if (
+        reduced_X is None
+        and isinstance(reduced_params, Mapping)
+        and "w" in reduced_params
+        and not len(reduced_params["w"])
+    ):
         reduced_X = np.empty((len(full.weights), 0))
     elif reduced_X is None and None in (names.columns_of(reduced_params), names.columns_of(params)):
         raise InputError("Pass reduced_X, the reduced fit's data. Only fits on tables can find their columns by name.")
@@ -97,7 +103,15 @@ def deviances(found: Estimate, method: Method, fallback: bool) -> tuple[jax.Arra
         coefficients = gammaln(trials + 1) - gammaln(parts * trials[None] + 1).sum(0)
         orderings = jnp.where(found.has_shares, coefficients.sum(), 0)
     deviance, null = 2 * n * (found.loss - saturated), 2 * n * (_null_loss(found, method) - saturated)
-    return deviance, null, 2 * (n * found.loss - orderings + found.rank.astype(n.dtype))
+    aic = 2 * (n * found.loss - orderings + found.rank.astype(n.dtype))
+    # With proportions, each is a small difference of terms that grow with the trials.
+    return status.poison((deviance, null, aic), ~(found.has_shares & (_rounding_of_sum(found) * jnp.log(n) > 1)))
+
+
+def _rounding_of_sum(found: Estimate) -> jax.Array:
+    """The error of 2n times a mean loss, whose rows round independently."""
+    share = jax.lax.stop_gradient(found.design.share)
+    return 2 * found.problem.n * jnp.finfo(share.dtype).eps * jnp.sqrt(share @ share)
 
 
 def _null_loss(found: Estimate, method: Method) -> jax.Array:
@@ -111,7 +125,9 @@ def _null_loss(found: Estimate, method: Method) -> jax.Array:
     if design.targets.offset is None:
         best = -xlogy(classes, classes).sum()
     else:
-        best = loss_at(_best_intercept(family, *jax.lax.stop_gradient((design.share, design.targets))))
+        # One more Newton step from the optimum gives the loss its second derivatives.
+        start = _best_intercept(family, *jax.lax.stop_gradient((design.share, design.targets)))
+        best = loss_at(start - _newton_step(loss_at, start))
     if method.form.fit_intercept:
         return best
     means = found.basis.vectors[:, :-1] @ design.column_sums(full=False)[0]
@@ -128,14 +144,19 @@ def _best_intercept(family: Family, share: jax.Array, targets: tuple[jax.Array, 
 
     def step(state: tuple[jax.Array, jax.Array]) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
         intercept, radius = state
-        (value, grad), H = jax.value_and_grad(loss)(intercept), jax.hessian(loss)(intercept)
-        move = jnp.linalg.solve(H + eps**0.5 * (jnp.trace(H) + eps) * jnp.eye(len(H), dtype=H.dtype), grad)
+        (value, grad), move = jax.value_and_grad(loss)(intercept), _newton_step(loss, intercept)
         move *= jnp.minimum(1, radius / jnp.maximum(jnp.abs(move).max(), eps))
         better = loss(intercept - move) <= value
         state = jnp.where(better, intercept - move, intercept), jnp.where(better, 2 * radius, jnp.abs(move).max() / 4)
         return state, grad @ move / value
 
     return loop.iterate(step, (-offset @ share, jnp.full((), 4, share.dtype)), eps, 200)[0][0]
+
+
+def _newton_step(loss: Callable[[jax.Array], jax.Array], at: jax.Array) -> jax.Array:
+    """H⁻¹g, damped a little, since a shift of every class alike changes nothing."""
+    H, eps = jax.hessian(loss)(at), jnp.finfo(at.dtype).eps
+    return jnp.linalg.solve(H + eps**0.5 * (jnp.trace(H) + eps) * jnp.eye(len(H), dtype=H.dtype), jax.grad(loss)(at))
 
 
 @program(_fitted.ROWS, cost=_fitted.cost)
@@ -165,9 +186,13 @@ def _ratio(
     slack = 4 * jnp.minimum(rounding, status.TRACED_ROUNDING) ** 2 + 1e-12
     nested = (unexplained <= 1e-4 * whole + slack) & (df > 0)
 
-    code, half = status.first_failure(full.status, less.status), jnp.maximum(df, 1).astype(gain.dtype) / 2
+    error = _rounding_of_sum(full) / jnp.maximum(statistic, 1)
+    code = status.first_failure(full.status, less.status, status.of_rounding(gain, error))
+    half = jnp.maximum(df, 1).astype(gain.dtype) / 2
     statistic, p_value = status.poison((statistic, gammaincc(half, statistic / 2)), nested & (code == Status.OK))
-    code = status.first_failure(code, (not fallback and rounding > status.EAGER_ROUNDING, Status.NEEDS_X64))
+    code = status.first_failure(
+        code, (not fallback and jnp.maximum(rounding, error) > status.EAGER_ROUNDING, Status.NEEDS_X64)
+    )
     return Outcome(LikelihoodRatio(statistic, df, p_value), code)
 
 
@@ -220,6 +245,7 @@ def profile_bounds(
 
     directions = jnp.where(found.identified[:, None], found.to_coefficients.T, 0)
     reaches, converged = batching.map_in_batches(farthest, jnp.concatenate([-directions, directions]), 4 * rows.size)
+    reaches = implicit.once_differentiable(reaches, "the bounds of a profile likelihood")
     reaches = reaches.reshape(2, -1) * np.array([[-1], [1]], n.dtype) / found.units[None]
     bounds, d = found.where_identified(found.coefficients + reaches), inputs.X.shape[1]
     code = status.first_failure(
