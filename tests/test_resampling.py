@@ -118,3 +118,24 @@ def test_the_bootstrap_does_not_guess_what_to_resample_in_proportions():
     dose, shares, options = [[0.0], [1], [2]], [0.1, 0.4, 0.8], {"key": jax.random.key(0), "sample_weight": [10] * 3}
     with pytest.raises(jaxlin.InputError, match="trials"):
         inference.bootstrap(logistic, dose, shares, **options)
+
+
+def test_a_permutation_test_shuffles_each_counted_row():
+    rows, y, folds = np.array([[0.0], [0], [1], [1]] * 2), np.arange(8) % 2, np.arange(8) // 4
+    counts = np.array([20, 10, 10, 20] * 2)
+    found = permute(logistic, rows, y, folds=folds, sample_weight=counts)
+    repeated = permute(logistic, rows.repeat(counts, 0), y.repeat(counts), folds=folds.repeat(counts))
+    assert_allclose(found.permuted_scores, repeated.permuted_scores, rtol=1e-5)
+    assert_allclose(found.p_value, 1 / 40)
+    with pytest.raises(jaxlin.InputError, match="offset"):
+        permute(logistic, X, Y, folds=FOLDS, offset=X[:, 0])
+
+
+def test_traced_trials_are_not_resampled():
+    model = SimpleNamespace(fit=lambda X, y, *, sample_weight: WEIGHTS.fit(X, sample_weight=sample_weight))
+
+    def drawn(trials):
+        options = {"key": KEY, "n_resamples": 2, "sample_weight": trials}
+        return inference.bootstrap(model, X, (Y + 1) / 4, **options)[0]["weights"]
+
+    assert np.isnan(jax.jit(drawn)(np.full(120, 4.0))).all()

@@ -298,3 +298,31 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()
+
+
+def test_rmse_and_r2_of_proportions_score_the_probabilities(rng):
+    shares = rng.binomial(10, 1 / (1 + np.exp(-X[:, 0]))) / 10
+    options = {"folds": FOLDS, "metric": ["r2", "rmse"], "pooled": True, "predictions": True}
+    found = model_selection.cross_validate(logistic, X, shares, **options)
+    assert_allclose(found["r2"].mean, peer_metrics.r2_score(shares, found["r2"].predictions), rtol=1e-5)
+    assert_allclose(found["rmse"].mean, peer_metrics.root_mean_squared_error(shares, found["r2"].predictions), 1e-5)
+
+
+def test_labels_in_columns_are_stratified_like_any_others():
+    y = np.tile([0, 0, 0, 1, 0, 0, 0, 2], 15)
+    validate = functools.partial(model_selection.cross_validate, softmax, X, folds=4, l2=1.0)
+    assert_allclose(validate(np.eye(3)[y]).scores, validate(y).scores, rtol=1e-4)
+    with pytest.raises(jaxlin.InputError, match="argmax"):
+        validate(np.eye(3)[y], metric="accuracy")
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        (functools.partial(metrics.f1, pos_label=0), "no option 'pos_label'"),
+        (model_selection.Scorer(lambda y, found: (y == found).mean(), True, "predict"), "must take sample_weight"),
+    ],
+)
+def test_a_metric_that_cannot_be_called_is_refused(metric, message):
+    with pytest.raises(jaxlin.InputError, match=message):
+        model_selection.cross_validate(logistic, X, Y, folds=FOLDS, metric=metric)

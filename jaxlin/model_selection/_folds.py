@@ -73,12 +73,13 @@ def splits_for(problem: Problem, given: Data, groups: Data | None, name: str = "
     if isinstance(given, Integral):
         arguments.count(given, name, low=2)
         labels = np.zeros(n)
-        if problem.chain.last.traits.target == "labels" and (y is None or y.size == n) and problem.y is not None:
+        if problem.chain.last.traits.target == "labels" and problem.y is not None:
             if y is None:
                 raise InputError(f"{name}={given} stratifies by y, which is traced. Make the folds outside jit.")
             # Rows without weight form a stratum of their own, and so do proportions.
             counted = True if arrays.is_traced(problem.weights) else arrays.to_host(problem.weights) != 0
-            labels = np.where(counted & (y.ravel() == y.ravel().round()), y.ravel(), -1)
+            y = y.reshape(n, -1)
+            labels = np.where(counted & (y == y.round()).all(1), y.argmax(1) if y.shape[1] > 1 else y[:, 0], -1)
         given = stratified_kfold(labels, int(given), groups=groups)
     return folds.repeats(given, n, name, y, groups)
 

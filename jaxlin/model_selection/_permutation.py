@@ -1,12 +1,13 @@
 """A permutation test of a cross-validated score, with permutations as lanes."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxlin._core import arguments, arrays, errors, status, transforms
+from jaxlin._core import arguments, arrays, errors, sparse, status, transforms
 from jaxlin._core.errors import ConvergenceWarning, InputError
 from jaxlin._core.folds import Split
 from jaxlin._core.progress import track
@@ -21,6 +22,7 @@ from jaxlin.model_selection._scoring import Metric
 from jaxlin.model_selection._study import Study, numbered
 
 _MOST_TARGETS = 1 << 22  # The elements of the permuted targets that an eager call holds at once.
+_MOST_REPEATED = 1 << 28  # The elements of X, once its rows are repeated by their weights.
 _TIE = 1e-6  # Scores closer than this, relatively, differ only by rounding.
 
 
@@ -50,9 +52,9 @@ def permutation_test(
 ) -> Permutations:
     """How often chance scores as well: cross-validate again with the targets y (n, ...) shuffled against X (n, d).
 
-    If y varies within every fold, it is shuffled within the folds, so that stratified folds stay stratified. Weights
-    and offsets stay with the rows of X, and rows of weight 0 take no part. A permutation whose fit fails counts against
-    the model, with a warning. The options must be fixed beforehand, and not tuned on these targets.
+    If y varies within every fold, it is shuffled within the folds, so that stratified folds stay stratified. Whole
+    weights count as that many rows, and other or traced weights stay with the rows of X. A permutation whose fit fails
+    counts against the model, with a warning. The options must be fixed beforehand, and not tuned on these targets.
 
     Parameters
     ----------
@@ -79,15 +81,22 @@ def permutation_test(
     supervised = next((name for name, step in problem.steps.items() if step.traits.target), None)
     if supervised is None or problem.y is None:
         raise InputError("A permutation test needs y, and a model that learns from it.")
+    if any(step.options.get(name) is not None for step in problem.steps.values() for name in step.traits.per_row):
+        raise InputError(
+            "Shuffling y would part it from the offset too, so even an X of noise would seem to matter. "
+            "Use inference.likelihood_ratio_test, or pass the offset as a column to test it together with X."
+        )
     measure, *others = _scoring.measures(problem, metric).values()
     if others:
         raise InputError("A permutation test takes one metric.")
     seed, count = arguments.seed(key), arguments.count(n_permutations, "n_permutations") + 1
     repeats, pooled = _folds.splits_for(problem, folds, groups), arguments.flag(pooled, "pooled")
-    shuffled, splits = _shuffler(problem, repeats, groups, seed), [split for repeat in repeats for split in repeat]
+    members = None if groups is None else problem.members(groups)[0]
+    problem, repeats, members = _one_row_for_each_count(problem, repeats, members)
+    shuffled, splits = _shuffler(problem, repeats, members, seed), [split for repeat in repeats for split in repeat]
 
     # Number 0 is the true targets, so they go through the same arithmetic as the others.
-    chunks = -(-count * problem.y.size // _MOST_TARGETS) if transforms.is_eager() else 1
+    chunks = -(-count * local(problem.y).size // _MOST_TARGETS) if transforms.is_eager() else 1
     size, means, codes = -(-count // chunks), [], []
     for start in track(range(0, count, size), progress, unit="batch"):
         axes = [_grid.Axis("y", supervised, _grid.TARGETS, shuffled(np.arange(start, start + size, dtype=np.int32)))]
@@ -107,8 +116,27 @@ def permutation_test(
     return arrays.to_device(Permutations(scores[0], scores[1:], status.poison(p_value, ~xp.isnan(scores[0]))))
 
 
+def _one_row_for_each_count(
+    problem: Problem, repeats: list[list[Split]], members: np.ndarray | None
+) -> tuple[Problem, list[list[Split]], np.ndarray | None]:
+    """Repeat the rows whose whole weights are above 1, since each copy gets a shuffled target of its own."""
+    counts, y, X = local(problem.weights), local(problem.y), problem.X.values
+    if arrays.is_traced((counts, y)) or counts.max() <= 1 or (counts % 1).any():
+        return problem, repeats, members
+    if problem.n_classes and (y % 1 > 0).any():  # The weights are then trials, and each row is one observation.
+        return problem, repeats, members
+    if counts.sum(dtype=float) * problem.table_size > _MOST_REPEATED * len(counts):
+        raise InputError(f"sample_weight counts {counts.sum():.0f} rows, which are too many to shuffle one by one.")
+    rows = np.repeat(np.arange(len(counts)), np.maximum(counts, 1).astype(int))
+    table = dataclasses.replace(problem.X, values=sparse.sparse(X.to_scipy()[rows]) if problem.X.is_sparse else X[rows])
+    weights, blanked = np.minimum(counts, 1)[rows], None if problem.blanked is None else problem.blanked[rows]
+    repeats = [[Split(*(np.flatnonzero(np.isin(rows, part)) for part in split)) for split in each] for each in repeats]
+    problem = dataclasses.replace(problem, X=table, y=y[rows], weights=weights, blanked=blanked)
+    return problem, repeats, None if members is None else members[rows]
+
+
 def _shuffler(
-    problem: Problem, repeats: list[list[Split]], groups: Data | None, seed: Array
+    problem: Problem, repeats: list[list[Split]], members: np.ndarray | None, seed: Array
 ) -> Callable[[np.ndarray], Array]:
     """A function from the numbers (P,) of permutations to their targets (P, n, ...)."""
     y, weights = local(problem.y), local(problem.weights)
@@ -124,10 +152,9 @@ def _shuffler(
         strata = arrays.namespace(y).where(arrays.namespace(y).stack(varies).all(), strata, 0)
     # Targets move between units, which are rows or whole groups. `source` is a row of each; `unit` is each row's.
     source = unit = np.arange(n)
-    if groups is not None:
+    if members is not None:
         if arrays.is_traced((y, weights)):
             raise InputError("With groups, y and sample_weight decide what is exchanged, so they cannot be traced.")
-        members = problem.members(groups)[0]
         order = np.lexsort((~counted, members))
         first = order[np.searchsorted(members[order], np.arange(members.max() + 1))]
         if (y == y[first][members])[counted].all():

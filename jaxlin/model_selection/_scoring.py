@@ -26,7 +26,8 @@ class Scorer(NamedTuple):
     Attributes
     ----------
     metric : function
-        ``metric(y, prediction, sample_weight=...)``, a scalar, in JAX. NaN means that it is undefined.
+        ``metric(y, prediction, sample_weight=...)``, a scalar, in JAX. It must ignore rows of weight 0, with which
+        folds are padded to one size. NaN means that it is undefined.
     higher_is_better : bool
     method : "predict", "predict_proba" or "transform"
         The model's function that gives the prediction.
@@ -108,6 +109,9 @@ def _measure(problem: Problem, metric: Metric | None) -> Measure:
             raise InputError(f"{last.name} has no predict and no loss to score. Chain a model after it.")
         return Measure(None, False, "loss")
     if isinstance(metric, Scorer):
+        takes = inspect.signature(metric.metric).parameters
+        if "sample_weight" not in takes and not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+            raise InputError("A Scorer's metric must take sample_weight, and ignore the rows whose weight is 0.")
         own = jax.jit(metric.metric)
         return Measure(lambda found, y, weights: own(y, found, sample_weight=weights), *metric[1:])
     name = _name_of(metric)
@@ -124,7 +128,17 @@ def _measure(problem: Problem, metric: Metric | None) -> Measure:
         raise InputError(
             "Pass sample_weight to the cross-validation, which gives each fold its own, not to the metric."
         )
-    n_classes, method = problem.n_classes or 2, "predict_proba" if entry.needs == "probabilities" else "predict"
+    if unknown := options.keys() - takes.keys():
+        raise InputError(f"The metric {name} has no option {min(unknown)!r}.")
+    is_soft = problem.n_classes is not None and problem.y.shape[1:] > (1,)
+    if is_soft and entry.needs in ("labels", "scores"):
+        raise InputError(f"The metric {name} needs labels, but y has a column for each class. Pass y.argmax(1).")
+    # A classifier's estimate of a proportion or of a soft label is its probability.
+    estimates_y = (
+        entry.needs == "values" and hasattr(last.model, "predict_proba") and (is_soft or not last.takes("n_classes"))
+    )
+    n_classes = problem.n_classes or 2
+    method = "predict_proba" if entry.needs == "probabilities" or estimates_y else "predict"
     if "logits" in takes and options.setdefault("logits", last.traits.logits):
         if not last.traits.logits:
             raise InputError(f"{last.name} gives no logits. Leave logits=True out of the metric.")
