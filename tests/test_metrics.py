@@ -235,3 +235,10 @@ def test_the_label_minus_one_is_a_failure_and_bad_input_an_error():
     ]:
         with pytest.raises(jaxlin.InputError, match=message):
             call()
+
+
+def test_a_class_within_one_group_gives_no_interval():
+    groups = np.where(Y == 1, 0, np.arange(100))
+    with pytest.raises(jaxlin.InputError, match="Class 1 lies in one group"):
+        metrics.roc_auc_interval(Y, SCORES, groups=groups)
+    assert np.isnan(jax.jit(lambda groups: metrics.roc_auc_interval(Y, SCORES, groups=groups))(groups)).all()

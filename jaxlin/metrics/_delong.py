@@ -91,9 +91,13 @@ def _run(
     truth, rows = arguments.vector(y, "y", scores), sampling.read(sample_weight, weighting, groups, scores)
     level = arguments.number(level, "level", arguments.FRACTION)
     if isinstance(truth.values, np.ndarray) and isinstance(rows.weights, np.ndarray):
-        sizes = _observations(rows.weights, weighting)
-        if alone := [k for k in range((*scores.shape, 2)[1]) if 0 < sizes[truth.values == k].sum() <= 1]:
+        sizes, classes = _observations(rows.weights, weighting), range((*scores.shape, 2)[1])
+        if alone := [k for k in classes if 0 < sizes[truth.values == k].sum() <= 1]:
             raise InputError(f"Class {alone[0]} has one row, and the variance of an AUC needs two of each class.")
+        if isinstance(rows.groups, np.ndarray):
+            spans = [len(np.unique(rows.groups[(truth.values == k) & (sizes > 0)])) for k in classes]
+            if 1 in spans:
+                raise InputError(f"Class {spans.index(1)} lies in one group, and the variance of an AUC needs two.")
     scores, other = _ranking.keeping_order(scores), other and _ranking.keeping_order(other)
     return _delong(scores, other, truth, rows.weights, rows.groups, level, weighting=weighting)
 
@@ -116,7 +120,7 @@ def _delong(
 ) -> Outcome[AucTest]:
     xp = arrays.namespace(prediction)
     mass = weights.astype(np.float64) if xp is np else weights
-    sizes = _observations(mass, weighting)
+    sizes, numbers = _observations(mass, weighting), None if groups is None else counting.number_rows(groups)
 
     def placed(scores: Array, positive: Array) -> tuple[Array, Array, Array]:
         sides = xp.stack([positive, ~positive]).astype(mass.dtype)
@@ -124,6 +128,9 @@ def _delong(
         among_positives, among_negatives = counting.midranks(scores, sides * mass[None]) / totals[:, None]
         placement = xp.where(positive, among_negatives, 1 - among_positives)
         auc = (sides[0] * mass * placement).sum() / totals[0]
+        if numbers is not None:  # A class needs two groups, as it otherwise needs two rows.
+            present = (sides * mass[None]) > 0
+            counts = 1 + xp.where(present, numbers[None], 0).max(1) - xp.where(present, numbers[None], 2**30).min(1)
         bessel = 1 if groups is not None else xp.sqrt(counts / (counts - 1))
         return auc, (placement - auc) * ((bessel / totals) @ sides), counts.min() <= 1
 
@@ -133,10 +140,9 @@ def _delong(
         estimate, influence = estimate - found[0], influence - found[1]
         prediction = xp.where(xp.isnan(other), np.nan, prediction)
     estimate, influence = estimate.mean(), influence.mean(0)
-    if groups is None:
+    if numbers is None:
         variance = (mass * (mass if weighting == "probability" else 1) * influence**2).sum()
     else:
-        numbers = counting.number_rows(groups)
         count = (counting.tally(mass, numbers, y.shape[0]) != 0).sum().astype(mass.dtype)
         variance = (counting.tally(mass * influence, numbers, y.shape[0]) ** 2).sum() * count / (count - 1)
     error = xp.sqrt(variance)
