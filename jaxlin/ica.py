@@ -25,11 +25,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._core import arguments, arrays, names, status, tables
+from jaxlin._core import arguments, arrays, names, status, tables, transforms, tuning
 from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
 from jaxlin._core.programs import precise
 from jaxlin._core.status import Info, Outcome, Status
+from jaxlin._core.tables import Table
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params, PyTree
 from jaxlin._numerics import design, linalg, optimizers
@@ -287,9 +288,9 @@ def stability(
         table, weights, arguments.seed(key), n_runs=n_runs, resample=arguments.flag(resample, "resample")
     )
 
-    def run(seed: jax.Array, weights: Array) -> tuple[jax.Array, jax.Array]:
+    def run(X: Table, seed: jax.Array, weights: Array) -> tuple[jax.Array, jax.Array]:
         again, info = fit(
-            table,
+            X,
             n_components=len(found["unmixing"]),
             contrast=contrast,
             algorithm=algorithm,
@@ -300,7 +301,16 @@ def stability(
         )
         return again["unmixing"], info.status
 
-    return icasso.score(found, *jax.vmap(run, (0, 0 if resample else None))(seeds, weights))
+    def runs(X: Table) -> tuple[jax.Array, jax.Array]:
+        return jax.vmap(functools.partial(run, X), (0, 0 if resample else None))(seeds, weights)
+
+    unmixings, codes = runs(table)
+    if transforms.is_eager() and tuning.has_float64() and (arrays.to_host(codes) == Status.NEEDS_X64).any():
+        with jax.enable_x64(True):  # Lanes cannot change precision by themselves.
+            unmixings, codes = runs(
+                dataclasses.replace(table, values=table.values.astype(np.float64), rounding=float(table.resolution))
+            )
+    return icasso.score(found, unmixings, codes)
 
 
 def amari_distance(unmixing: Data, mixing: Data) -> jax.Array:

@@ -184,3 +184,15 @@ def test_amari_distance_by_hand():
 def test_running_out_of_passes():
     with pytest.raises(jaxlin.ConvergenceError):
         ica.fit(X, max_iter=2)
+
+
+def test_stability_of_sources_far_from_zero():
+    far = X + 1e7
+    assert (ica.stability(ica.fit(far)[0], far, key=jax.random.key(0), n_runs=2).score > 0.9).all()
+
+
+def test_whitening_on_the_host_gives_the_sources_of_the_compiled_fit(rng):
+    wide = X @ rng.standard_normal((4, 9)) + 0.01 * rng.standard_normal((4000, 9))
+    with short_programs_only():
+        lanes, _ = jax.vmap(lambda X: ica.fit(X, n_components=4))(wide[None])
+        assert_same(ica.fit(wide, n_components=4)[0], {name: np.asarray(lanes[name])[0] for name in lanes}, 2e-3)
