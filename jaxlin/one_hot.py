@@ -50,7 +50,7 @@ def fit(
     X: Data,
     *,
     reference: Mapping[str, object] | None = None,
-    categorical: Collection[str] = (),
+    categorical: Collection[str] | None = None,
     gaps: str = "keep",
     sample_weight: Data | None = None,
 ) -> tuple[Params, Info]:
@@ -89,7 +89,9 @@ def fit(
     if not isinstance(reference, Mapping | None):
         raise InputError(f'reference must be a dict such as {{"clinic": "north"}}, but is {reference!r}.')
     references = {str(label): _text(level) for label, level in (reference or {}).items()}
-    forced = {str(label) for label in ([categorical] if isinstance(categorical, str) else categorical)}
+    forced = set(
+        map(str, [categorical] if isinstance(categorical, str) else () if categorical is None else categorical)
+    )
     table = _table(X, None)
     labels = _labels(table)
     names.positions(tuple(sorted({*references, *forced})), labels, "X")
@@ -186,6 +188,8 @@ def _levels(column: _Column, counted: np.ndarray, reference: str | None, gap_lev
 def _indicators(column: _Column, levels: Levels, unseen: str, counted: np.ndarray, where: str) -> np.ndarray:
     """Each distinct value gets its row of indicators, and the table's rows look theirs up."""
     places, texts = {level: place for place, level in enumerate(levels)}, [*column.texts, None]
+    if places.keys() - {None} == {"False", "True"}:  # A file or a gap may have turned booleans into numbers.
+        places |= {"0": places["False"], "1": places["True"]}
     is_new = np.array([text is not None and text not in places for text in texts])
     if unseen == "refuse" and (refused := is_new[column.codes] & counted).any():
         row = int(refused.argmax())

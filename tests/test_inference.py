@@ -1,5 +1,6 @@
 from functools import partial
 
+import formulaic
 import jax
 import numpy as np
 import pandas as pd
@@ -339,3 +340,17 @@ def test_second_derivatives_of_the_null_deviance_and_of_profile_bounds():
 
         with pytest.raises(jaxlin.InputError, match="no second derivatives"):
             jax.eval_shape(jax.jacfwd(jax.jacfwd(bound)), 1.0)
+
+
+@pytest.mark.parametrize("make", [patsy.dmatrix, formulaic.model_matrix])
+def test_model_matrices_keep_their_names(make):
+    params, _ = logistic.fit(make("GPA + TUCE", SPECTOR.data), Y)
+    assert params.columns == ("Intercept", "GPA", "TUCE")
+    expected = sm.Logit(Y, sm.add_constant(X[["GPA", "TUCE"]])).fit(disp=0).predict()
+    assert_allclose(logistic.predict_proba(params, make("TUCE + GPA", SPECTOR.data)), expected, rtol=1e-3)
+
+
+def test_groups_in_another_order_are_refused_behind_a_pipeline():
+    params, _ = pipeline.chain(standardize, logistic).fit(X, Y)
+    with pytest.raises(jaxlin.InputError, match="X and groups have the same pandas index"):
+        inference.standard_errors(params, X, Y, groups=pd.Series(np.arange(32) // 2)[::-1])

@@ -124,3 +124,42 @@ def test_an_offset_goes_with_the_rows_and_a_row_without_weight_may_hold_anything
     alone, _ = logistic.fit(X[5:], Y[5:], offset=offset[5:])
     expected = logistic.predict_proba(alone, X[:9], offset=offset[:9])
     assert_allclose(model.predict_proba(params, X[:9], offset=offset[:9]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("first", [jnp.asarray, jaxlin.impute])
+def test_a_traced_pipeline_does_not_flatten_timestamps(first):
+    times = np.c_[1.7e9 + 10 * X[:, 0], X[:, 1]]
+    times[3, 0] = np.nan if first is jaxlin.impute else 1.7e9
+    with pytest.raises(jaxlin.InputError, match="column 0 varies by less than float32"):
+        jax.jit(lambda weights: pipeline.chain(first, logistic).fit(times, Y, sample_weight=weights))(np.ones(120))
+
+
+def test_a_zero_among_timestamps_does_not_hide_their_spread():
+    times = np.c_[1.7e9 + 300 * X[:, 0], X[:, 1]]
+    times[0, 0] = 0
+    model = pipeline.chain(standardize, logistic)
+    assert_allclose(
+        model.transform(model.fit(times, Y)[0], times)[1:],
+        logistic.transform(logistic.fit(times, Y)[0], times)[1:],
+        atol=2e-3,
+    )
+
+
+def test_a_list_of_columns_is_tuned_and_then_fixed():
+    def pick(X, columns=(0, 1)):
+        return X[:, jnp.array(columns)]
+
+    model = pipeline.chain(pick, logistic)
+    params, choice, found = model_selection.tune(model, X, Y, folds=FOLDS, grid={"columns": [[0, 1], [2, 3]]})
+    alone = model_selection.cross_validate(logistic, X[:, choice["columns"]], Y, folds=FOLDS)
+    assert_allclose(found.mean.min(), alone.mean, rtol=1e-4)
+    with pytest.raises(jaxlin.InputError, match="Pass it to fit"):
+        model.predict(params, X, columns=[4, 5])
+
+
+def test_named_penalties_in_a_grid_go_by_name():
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    penalties = [pd.Series([1e6, 1, 1, 1, 1, 1], list(order)) for order in ("abcdef", "fedcba")]
+    found = model_selection.cross_validate(logistic, table, Y, folds=FOLDS, grid={"l2": penalties})
+    each = [model_selection.cross_validate(logistic, X, Y, folds=FOLDS, l2=l2.sort_index().values) for l2 in penalties]
+    assert_allclose(found.mean, [alone.mean for alone in each], rtol=1e-4)

@@ -394,3 +394,10 @@ def test_feature_names_pass_through_a_pipeline():
     assert names == [list("abcd"), ["pca0", "pca1", "pca2", "pca3"], ["plsregression0", "plsregression1"]]
     with pytest.raises(ValueError, match="same order"):
         model.predict(table[list("dcba")])
+
+
+def test_categories_that_are_numbers_count_as_numbers(rng):
+    table, y = pd.DataFrame(rng.integers(0, 4, (60, 2)), columns=["a", "b"]), rng.integers(0, 2, 60)
+    assert_allclose(
+        LogisticRegression().fit(table.astype("category"), y).coef_, LogisticRegression().fit(table, y).coef_
+    )

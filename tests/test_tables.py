@@ -153,3 +153,21 @@ def test_folds_fill_gaps_from_their_training_rows_and_survive_a_rare_level():
     filled, train = sm.add_constant(DUMMIES.fillna(DUMMIES[folds != 0].mean())), folds != 0
     expected = sm.Logit(Y[train], filled[train]).fit(disp=0).predict(filled[~train])
     assert_allclose(np.asarray(found.predictions)[~train][1:], expected[1:], atol=2e-4)
+
+
+def test_booleans_that_became_numbers_keep_their_levels():
+    flags = pd.DataFrame({"treated": [True, False, True]})
+    assert_array_equal(one_hot.transform(one_hot.fit(flags)[0], flags.astype(int)), [[1], [0], [1]])
+
+
+def test_a_stream_of_arrow_batches_is_read_once_and_without_the_index_of_pandas():
+    model, table = pipeline.chain(one_hot, impute, logistic), X.set_axis(np.arange(len(X)) ** 2)
+    params, *_ = model_selection.tune(model, pa.table(table).to_reader(), Y, folds=3, grid={"l2": [1.0]})
+    assert params.columns == tuple(X.columns)
+    assert_allclose(params["logistic"]["w"], model.fit(X, Y, l2=1.0)[0]["logistic"]["w"], rtol=1e-4)
+    assert model.fit(pa.table(table).to_reader(), Y, l2=1.0)[1].ok
+
+
+def test_a_column_of_lists_is_named():
+    with pytest.raises(jaxlin.InputError, match="column 'pair' has type Array"):
+        logistic.fit(pl.DataFrame({"pair": np.eye(2)}), [0, 1])

@@ -106,11 +106,8 @@ class _Call:
         self.dtype = FLOAT32 if is_single else arrays.default_float()  #: of the results
 
     def run_traced(self, leaves: list[Array], lanes: Lanes) -> Outcome:
-        if column := self.flattened():
-            raise InputError(
-                f"{column} varies by less than float32 can hold, and a traced call cannot change precision. Call it "
-                'outside jit and grad, shift the column, or turn on x64: jax.config.update("jax_enable_x64", True).'
-            )
+        for table in self.narrowed_tables():
+            tables.require_unflattened(table, self.weights)
         return self.under_jit(self.recipe(lanes, fallback=True), leaves, self.dtype)
 
     def run_concrete(self, leaves: list[Array], lanes: Lanes) -> Outcome:
@@ -127,7 +124,7 @@ class _Call:
 
     def single(self, leaves: list[Array]) -> tuple[Outcome, bool]:
         """The short program if it can serve, or else the fallback, and whether the results need float64."""
-        beyond_float32 = self.flattened() is not None
+        beyond_float32 = self.is_flattened()
         if not (beyond_float32 or self.starts_in_float64()):
             outcome = self.attempt(leaves, (), self.dtype, fallback=False)
             code = int(arrays.to_host(outcome.status))
@@ -142,7 +139,7 @@ class _Call:
         """The lanes together in the short program, and then each that it declines in the fallback, alone."""
         plan = self.plan(leaves, lanes)
         together, pending = None, list(np.ndindex(plan.lanes))
-        if not (self.flattened() or self.static.get("fallback")) or not pending:
+        if not (self.is_flattened() or self.static.get("fallback")) or not pending:
             dtype = self.widest() if self.starts_in_float64() else self.dtype
             together = self.attempt(leaves, lanes, dtype, fallback=False)
             code, rounding = arrays.to_host(together.status), arrays.to_host(together.rounding)
@@ -186,12 +183,12 @@ class _Call:
         wide_params = self.dtype == FLOAT32 and any(leaf.dtype == FLOAT64 for leaf in self.params)
         return wide_params or self.program.float64 or bool(self.static.get("fallback"))
 
-    def flattened(self) -> str | None:
-        """A column that is learned from and that the call's precision would flatten, if there is one."""
-        for table in self.tables if self.dtype == FLOAT32 else ():
-            if table.learned and (column := tables.flattened_column(table.values, self.weights)) is not None:
-                return table.where(column)
-        return None
+    def narrowed_tables(self) -> list[Table]:
+        """The tables that are learned from in float32."""
+        return [table for table in self.tables if table.learned and self.dtype == FLOAT32]
+
+    def is_flattened(self) -> bool:
+        return any(tables.flattened_column(each.values, self.weights) is not None for each in self.narrowed_tables())
 
     def declined(self, code: Array, rounding: Array) -> Array:
         """Where a first attempt is not the last word. In float32, bad values or weights may be only an overflow."""

@@ -1,5 +1,6 @@
 """Tables of pandas, polars and Arrow, read through narwhals."""
 
+import re
 from decimal import Decimal
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -16,12 +17,14 @@ if TYPE_CHECKING:
 #: The names of a table's columns.
 Columns = tuple[str, ...]
 
+_PANDAS_INDEX = r"__index_level_\d+__"  # Arrow keeps pandas' unnamed index as such a column.
 _TEXT_REMEDY = "Turn text and categories into indicator columns with jaxlin.one_hot, or drop the column."
 
 
 def is_frame(data: Data) -> bool:
     """Whether `data` is a table with columns, eager or lazy."""
-    return hasattr(type(data), "columns") or hasattr(type(data), "schema")
+    # formulaic's matrices are proxies, which only `__class__` sees through.
+    return hasattr(data.__class__, "columns") or hasattr(data.__class__, "schema")
 
 
 def to_narwhals(table: Data) -> "nw.DataFrame":
@@ -36,7 +39,10 @@ def to_narwhals(table: Data) -> "nw.DataFrame":
 
 def collected(table: Data) -> Data:
     """The table as one that can be read repeatedly. pandas' already is, and may have names that narwhals refuses."""
-    return table if _is_pandas(table) else to_narwhals(table)
+    if _is_pandas(table):
+        return table
+    frame = to_narwhals(table)
+    return frame.drop([name for name in frame.columns if re.fullmatch(_PANDAS_INDEX, name)])
 
 
 def names(table: Data) -> Columns | None:
@@ -87,7 +93,9 @@ def to_numbers(column: "nw.Series", where: str) -> np.ndarray:
         raise InputError(f"{where} has type {kind}, not numbers. Convert dates to elapsed time, or drop the column.")
     if kind in (nw.Categorical, nw.Enum):
         raise InputError(f"{where} holds categories, not numbers. {_TEXT_REMEDY}")
-    values = column.to_numpy()
+    if kind.is_nested():
+        raise InputError(f"{where} has type {kind}, not one number in each row. Give each part a column of its own.")
+    values = (column.cast(nw.Float64) if kind in (nw.Int128, nw.UInt128) else column).to_numpy()
     return values if values.dtype.kind in "biuf" else from_objects(values.astype(object), where, _TEXT_REMEDY)
 
 
@@ -105,7 +113,7 @@ def from_objects(values: np.ndarray, where: str, remedy: str = _TEXT_REMEDY) -> 
 
 
 def _is_pandas(data: Data) -> bool:
-    return hasattr(type(data), "iloc")
+    return hasattr(data.__class__, "iloc")
 
 
 def _common_float(kinds: set[np.dtype]) -> np.dtype:

@@ -73,7 +73,8 @@ class Outcome(NamedTuple, Generic[T]):
 
 _REMEDIES = {
     Status.BAD_VALUES: (
-        "The data holds NaN or infinity. Drop those rows, give them weight 0, or fill the gaps with jaxlin.impute."
+        "The data holds NaN or infinity. Drop those rows, give them weight 0, or fill the gaps with jaxlin.impute, "
+        "which needs a value in each column of the rows that it learns from."
     ),
     Status.BAD_LABELS: (
         "y must hold the labels 0 to K-1 (0 and 1 for logistic), or where a model takes them the shares of each "

@@ -55,6 +55,8 @@ def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
             return Table(data.values, name, data.columns, data.index, rounding=data.rounding)
         assert wanted is not None
         return Table(data.values[:, np.array(names.positions(wanted, data.columns, name))], name, wanted, data.index)
+    if type(data).__name__ == "DesignMatrix" and hasattr(data, "design_info"):  # patsy's array has named columns.
+        return read(Table(to_float(data, name), name, tuple(data.design_info.column_names)), name, wanted)
     if isinstance(data, np.ndarray | jax.Array) or not frames.is_frame(data):
         return Table(to_float(data, name), name, index=frames.row_index(data))
     frame = frames.collected(data)
@@ -65,6 +67,11 @@ def read(data: Data, name: str, wanted: Columns | None = None) -> Table:
     if columns is not None and wanted not in (None, columns):
         frame, columns = frames.select(frame, names.positions(wanted, columns, name)), wanted
     return Table(frames.to_matrix(frame, name), name, columns, frames.row_index(data))
+
+
+def repeatable(data: Data) -> Data:
+    """`data`, collected if it is a lazy table or a stream of batches, which could be read only once."""
+    return frames.collected(data) if frames.is_frame(data) and not isinstance(data, Table) else data
 
 
 def to_float(data: Data, name: str) -> Array:
@@ -163,10 +170,20 @@ def flattened_column(values: Array, weights: Array = None) -> int | None:
     suspects &= (sample.astype(FLOAT32) != sample).any(0) | (np.abs(sample[0]) > 1 / _SINGLE.eps)
     for place in np.flatnonzero(suspects).tolist():
         column = table[:, place] if rows is None else table[rows, place]
+        column = column[~np.isnan(column)]
         varies = np.ptp(column) > _FEWEST_LEVELS * np.finfo(FLOAT64).eps * np.abs(column).max()
         if varies and _is_narrow(column):
             return place
     return None
+
+
+def require_unflattened(table: Table, weights: Array = None) -> None:
+    """Refuse, in a traced float32 call, a table with a `flattened_column`."""
+    if (column := flattened_column(table.values, weights)) is not None:
+        raise InputError(
+            f"{table.where(column)} varies by less than float32 can hold, and a traced call cannot change precision. "
+            'Call it outside jit and grad, shift the column, or turn on x64: jax.config.update("jax_enable_x64", True).'
+        )
 
 
 def overflows(table: Table) -> bool:
@@ -177,7 +194,7 @@ def overflows(table: Table) -> bool:
 
 def _is_narrow(table: np.ndarray) -> np.ndarray:
     """Whether each column's range covers only a few float32 values."""
-    low, high = table.min(0), table.max(0)
+    low, high = np.fmin.reduce(table), np.fmax.reduce(table)
     return high - low < np.abs(high) * (_FEWEST_LEVELS * float(_SINGLE.eps)) + _FEWEST_LEVELS * float(_SINGLE.tiny)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin._core import arguments, arrays, names
+from jaxlin._core import arguments, arrays, names, tables
 from jaxlin._core.status import Info
 from jaxlin._core.tables import Table
 from jaxlin._core.types import Array, Data, PyTree
@@ -24,8 +24,8 @@ def fit(
 ) -> tuple[dict[str, Any], Info]:
     """Fit each step in turn. Those named in `adjust` have their params changed before the next step is fed."""
     params, infos, wide = {}, [], None
-    if not next(iter(steps.values())).traits.reads_text:
-        X = arguments.matrix(X, least_columns=0, sparse=True)
+    reads_text = next(iter(steps.values())).traits.reads_text
+    X = tables.repeatable(X) if reads_text else arguments.matrix(X, least_columns=0, sparse=True)
     columns = X.columns if isinstance(X, Table) else None
     for place, (name, part) in enumerate(steps.items(), 1):
         feeds = place < len(steps)
@@ -57,6 +57,11 @@ def last_input(steps: Mapping[str, Step], params: Mapping[str, Any], X: Data, we
 def blank_unusable(table: Table, weights: Array) -> tuple[Table, Array | None]:
     """A table with zeros for NaN and infinity in the rows without weight, and which rows those are, if any."""
     X = table.values
+    if table.is_sparse and not arrays.is_traced((X, weights)) and not np.isfinite(np.asarray(X.entries)).all():
+        rows = np.repeat(np.arange(len(X)), X.row_sizes)
+        bad = ~np.isfinite(np.asarray(X.entries)) & (np.asarray(weights)[rows] == 0)
+        blank = X.with_entries(np.where(bad, 0, X.entries))
+        return dataclasses.replace(table, values=blank), np.bincount(rows[bad], minlength=len(X)) > 0
     if table.is_sparse or (isinstance(X, np.ndarray) and np.isfinite(X).all()):
         return table, None
     xp = arrays.namespace(X, weights)

@@ -36,7 +36,7 @@ def as_fitted(steps: Mapping[str, Step], params: Mapping[str, Any], options: Map
     if not isinstance(params, Mapping) or params.keys() - {_TRACED} != steps.keys():
         raise InputError(f"params must be the dict from this pipeline's fit, with keys {list(steps)}.")
     steps = {name: part.after_fit() for name, part in steps.items()}
-    notes, last = names.notes_of(params), list(steps)[-1]
+    notes, last, forgotten = names.notes_of(params), list(steps)[-1], set()
     if notes and [note[:2] for note in notes] != [(k, s.name if s.is_built_in else None) for k, s in steps.items()]:
         raise InputError(f"params come from a pipeline with other steps: {', '.join(note[0] for note in notes)}.")
     for name, _, noted in notes:
@@ -45,6 +45,7 @@ def as_fitted(steps: Mapping[str, Step], params: Mapping[str, Any], options: Map
             if option not in own and not {option, f"{name}__{option}"} & options.keys():
                 raise InputError(f"{name} was fitted with a value of {option} that a file cannot hold. Pass it again.")
             kept[option] = own.get(option)
+            forgotten.add((name, option))
         free = {k: v for k, v in own.items() if _is_free(steps[name], k, name == last)}
         steps[name] = Step(steps[name].model, free | kept)
     for key, value in params.get(_TRACED, {}).items():
@@ -56,7 +57,8 @@ def as_fitted(steps: Mapping[str, Step], params: Mapping[str, Any], options: Map
         name, option = locate(steps, key)
         if notes and not _is_free(steps[name], option, name == last) and steps[name].takes(option, ["transform"]):
             fitted = steps[name].options.get(option, steps[name].defaults("transform")[option])
-            if all(isinstance(each, bool | int | float | str) for each in (value, fitted)) and value != fitted:
+            is_known = (name, option) not in forgotten and not arrays.is_traced((value, fitted))
+            if is_known and not np.array_equal(np.array(value, object), np.array(fitted, object)):
                 raise InputError(
                     f"The steps after {name} were fitted to its output with {option}={fitted!r}, so {option}={value!r} "
                     "would mislead them. Pass it to fit."

@@ -42,7 +42,9 @@ def needs_float64(X: Array) -> bool:
         return True
     Z = np.where(seen, sample, 0) / (FLOAT32_EPS * np.where(size > 0, size, 1) * len(sample) ** 0.5)
     Z = np.where(seen, Z - Z.sum(0) / np.maximum(seen.sum(0), 1), 0)
-    if _is_near_rounding(spreads := np.linalg.norm(Z, axis=0)):
+    # One value far from the others, such as a zero among timestamps, would hide the spread of the rest.
+    quartiles = np.sort(Z, axis=0)[[len(Z) // 4, 3 * len(Z) // 4]] * len(Z) ** 0.5
+    if _is_near_rounding(spreads := np.linalg.norm(Z, axis=0)) or _is_near_rounding(quartiles[1] - quartiles[0]):
         return True
     Z = Z[:, spreads > _NULL]
     if not 0 < Z.shape[1] < len(Z):  # With so few rows, no direction stands out from the columns.

@@ -94,6 +94,7 @@ def as_problem(
     if first.traits.reads_text:
         if not later:
             raise InputError(f"{name} only codes columns, so there is nothing to refit. Chain a model after it.")
+        X = tables.repeatable(X)
         coded[name] = first.fit(X, y, sample_weight)[0]
         X, first = first.feed(coded[name], X, sample_weight), later[0][1]
     table = arguments.matrix(X, least_columns=0, sparse=True)

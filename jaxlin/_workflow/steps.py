@@ -65,11 +65,12 @@ class Step:
 
     def is_number(self, option: str, value: object) -> bool:
         """Whether compiled code takes an option as data, rather than as a shape or a choice."""
-        if isinstance(value, bool | np.bool_ | str | None) or self.traits.reads_text:
+        if isinstance(value, bool | np.bool_ | str | None) or hasattr(value, "iloc") or self.traits.reads_text:
             return False
         if isinstance(value, jax.Array | np.ndarray | np.generic):
             return value.ndim > 0 or not jax.dtypes.issubdtype(value.dtype, np.integer) or option in self.traits.numbers
-        return isinstance(value, float | list | dict) or option in self.traits.numbers
+        is_whole = isinstance(value, list) and all(type(each) is int for each in value)
+        return (isinstance(value, float | list | dict) and not is_whole) or option in self.traits.numbers
 
     def after_fit(self) -> "Step":
         """The step with only the options that still matter once it is fitted. The others are part of its params."""
@@ -93,6 +94,8 @@ class Step:
 
     def fit(self, X: Data, y: Data | None, weights: Data | None) -> tuple[PyTree, Info | None]:
         """Fit the model, with y if it is supervised. A plain function has no info."""
+        if self.traits.takes_gaps and isinstance(X, Table) and not (arrays.is_eager() or jax.enable_x64.value):
+            tables.require_unflattened(X, weights)  # Such a step passes columns on, rounded, without measuring them.
         if isinstance(self.model, Function):
             return {}, None
         signature = _signature(self.model.fit)

@@ -72,14 +72,13 @@ def convert(
 ) -> Fitted:
     """The arguments of `inference.wald`, in its order."""
     if pipeline.is_fitted(params):
-        tables.require_same_order(frames.row_index(X), frames.row_index(y), "X and y")
         last = pipeline.last_step(params, X, sample_weight=sample_weight)
         if last.model not in (logistic, softmax) or not last.keeps_columns:
             raise InputError(
                 "These formulas hold for a pipeline that ends in logistic or softmax, and whose other steps only code, "
                 "fill or scale columns. For any other, use inference.bootstrap."
             )
-        params, X = names.with_columns(last.params, last.columns), last.X
+        params, X = names.with_columns(last.params, last.columns), tables.Table(last.X, "X", index=frames.row_index(X))
     if isinstance(params, Mapping) and np.ndim(params.get("w", 0)) == 2:
         found, table = arguments.fitted(params, X, "softmax", softmax.AXES, sparse=True)
         family, targets = softmax.family(len(found["b"])), arguments.targets(y, "y", table)

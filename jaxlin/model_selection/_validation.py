@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxlin._core import arguments, arrays, names, padding, status
+from jaxlin._core import arguments, arrays, names, padding, status, tables
 from jaxlin._core.errors import InputError
 from jaxlin._core.folds import Split
 from jaxlin._core.status import Status
@@ -126,6 +126,7 @@ def tune(
     validation : Validation, or a dict of them
     """
     _results.require_rule(rule, pooled)
+    X = tables.repeatable(X)
     problem = as_problem(model, X, y, sample_weight, options)
     axes, found = _validate(problem, folds, grid, metric, pooled, groups, predictions, batch_size, progress)
     choice = _results.choose(next(iter(found.values())), rule=rule)

@@ -34,7 +34,9 @@ def matrix(estimator: BaseEstimator, X: Data, *, fitting: bool = False, least_ro
     """X by scikit-learn's rules, with a faulty column named. A fit records its columns, and later calls check them."""
     if is_frame := frames.is_frame(X):
         validate_data(estimator, X, reset=fitting, skip_check_array=True)
-    if is_frame and not hasattr(X, "sparse"):
+    # scikit-learn takes pandas' categories that are numbers as numbers.
+    kinds = {kind.name for kind in set(X.dtypes)} if is_frame and hasattr(X, "iloc") else set()
+    if is_frame and not hasattr(X, "sparse") and "category" not in kinds:
         table = tables.read(X, "X")
         _require_finite(table)
         X = table.values
