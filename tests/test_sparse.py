@@ -102,3 +102,28 @@ def test_what_cannot_be_sparse_is_refused_with_the_remedy():
         with pytest.raises(jaxlin.InputError, match=message):
             call()
     assert_array_equal(before.data, untidy().data)
+
+
+def test_a_full_column_of_close_timestamps(rng):
+    dense = np.c_[1.7e9 + 1000 * rng.random(600), X.toarray()[:, 1:]]
+    assert_same(logistic.fit(scipy.sparse.csr_array(dense), Y, l2=1.0)[0], logistic.fit(dense, Y, l2=1.0)[0], 1e-4)
+
+
+def test_a_pipeline_ignores_nan_in_a_row_without_weight():
+    model, weights = jaxlin.pipeline.chain(jaxlin.pca, logistic), np.r_[0, np.ones(599)]
+    spoiled = X.toarray()
+    spoiled[0, 0] = np.nan
+    fits = [
+        model.fit(each, Y, n_components=3, sample_weight=weights)[0] for each in (scipy.sparse.csr_array(spoiled), X)
+    ]
+    assert_same(*fits, 1e-3)
+
+
+def test_the_loss_of_pls_takes_sparse_rows():
+    params, info = jaxlin.pls.fit(X.toarray(), Y, n_components=2)
+    assert_allclose(jaxlin.pls.loss(params, X, Y), info.loss, rtol=1e-3)
+
+
+def test_other_sparse_formats_of_jax_are_refused():
+    with pytest.raises(jaxlin.InputError, match="BCOO or BCSR"):
+        logistic.fit(jax_sparse.CSC.fromdense(jax.numpy.eye(2)), [0, 1], l2=1.0)

@@ -103,7 +103,7 @@ class Sparse:
 
 def is_sparse(data: Data) -> bool:
     """Whether `data` is a sparse matrix of SciPy's, of JAX's or of ours."""
-    return isinstance(data, Sparse) or hasattr(type(data), "tocsr") or hasattr(type(data), "todense")
+    return isinstance(data, Sparse) or hasattr(data.__class__, "tocsr") or hasattr(data.__class__, "todense")
 
 
 def sparse(X: Data) -> Sparse:
@@ -131,6 +131,8 @@ def convert(X: Data, name: str, by_column: bool) -> Sparse:
     """A sparse matrix as a `Sparse`. An index `by_column` takes time to make, and only a fit needs it."""
     if isinstance(X, Sparse):
         return X
+    if not (hasattr(X, "tocsr") or hasattr(X, "n_batch")):
+        raise InputError(f"A sparse {name} must be SciPy's, or JAX's BCOO or BCSR, but is a {type(X).__name__}.")
     if len(X.shape) != 2 or getattr(X, "n_batch", False) or getattr(X, "n_dense", False):
         raise InputError(f"A sparse {name} must have two sparse axes, (rows, columns), but has shape {X.shape}.")
     if X.dtype.kind not in "biu" and not arrays.is_float(X):

@@ -66,10 +66,13 @@ def descend(
     Returns the solution, the last point that was evaluated, and its decrement, which is NaN after a breakdown.
     """
     zero, eps, smooth = jnp.zeros((), theta.dtype), jnp.finfo(theta.dtype).eps, objective.lasso is None
+    # Sparse rows are centred after each product, which loses the digits by which a centre exceeds its scale.
+    offsets = jnp.where(objective.active[0, :-1], jnp.abs(design.centre) / design.scale, 0)
+    noise = jnp.minimum(4 * eps * offsets.max(), 1e-4) if design.is_sparse else 0
 
     def step(state: _State) -> tuple[_State, jax.Array]:
         old, move = state.point, state.length * state.direction
-        new, first, rounding = evaluate(old.theta + move), jnp.isinf(old.loss), logit_error(old.theta)
+        new, first, rounding = evaluate(old.theta + move), jnp.isinf(old.loss), logit_error(old.theta) + noise
         rise, slope = new.loss - old.loss, ((old.grad + new.grad) * move).sum() / 2
         # Near the optimum rounding swamps the difference of the losses, but not the trapezoid rule.
         rise = jnp.where(jnp.abs(rise) < (100 * eps + rounding) * jnp.abs(old.loss), slope, rise)
