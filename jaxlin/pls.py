@@ -34,7 +34,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin._core import arguments, arrays, names, status
+from jaxlin._core import arguments, arrays, names, sparse, status
 from jaxlin._core import folds as fold_forms
 from jaxlin._core.call import program
 from jaxlin._core.errors import InputError
@@ -43,6 +43,7 @@ from jaxlin._core.tables import Table
 from jaxlin._core.traits import Traits
 from jaxlin._core.types import Array, Data, Optimizer, OptState, Params
 from jaxlin._numerics import design, linalg, loop, optimizers
+from jaxlin._numerics.moments import Moments
 from jaxlin._solvers import outliers as limits
 from jaxlin._solvers import reduction
 from jaxlin._solvers.outliers import Outliers
@@ -133,7 +134,7 @@ def fit(
     [ 2. -1.]
     """
     data, k, scale = _read(X, Y, sample_weight, n_components, scale)
-    params, info = _fit(*data, k=k, scale=scale)
+    params, info = _solve(*data, k=k, scale=scale)
     return names.with_columns(params, data[0].columns), info
 
 
@@ -227,6 +228,7 @@ def _read(X: Data, Y: Data, sample_weight: Data | None, n_components: int, scale
 def _read_with(
     params: Params, X: Data, Y: Data, sample_weight: Data | None
 ) -> tuple[Params, Table, Table, Array, Array]:
+    X = sparse.sparse(X) if sparse.is_sparse(X) else X  # Unlike a prediction, the loss needs the index by column.
     found, table = arguments.fitted(params, X, "pls", _axes_of(params), sparse=True)
     targets = arguments.targets(Y, "Y", table, trailing=found["b"].shape)
     return found, table, targets, arguments.weights(sample_weight, table), table.resolution
@@ -277,9 +279,10 @@ def _extract(
     return done if given is None else each  # They are equal, but the first has lost the gradients of `given`.
 
 
-def _describe(found: Components, problem: Problem, scale: bool, trailing: tuple[int, ...]) -> tuple[Params, jax.Array]:
+def _describe(
+    found: Components, x: Scaling, y: Scaling, scale: bool, trailing: tuple[int, ...]
+) -> tuple[Params, jax.Array]:
     """The params and the loss. Without `scale`, both go back from the common units to the data's own."""
-    x, y = problem.x, problem.y
     x_unit, y_unit = (1, 1) if scale else (x.unit[0], y.unit[0])
 
     def explained(loadings: jax.Array, deviation: jax.Array) -> jax.Array:
@@ -314,6 +317,29 @@ def _flip(params: Params, signs: Array) -> Params:
     return params | {entry: params[entry] * signs.reshape(-1, *[1] * (params[entry].ndim - 1)) for entry in entries}
 
 
+def _solve(X: Table, Y: Table, weights: Array, resolution: Array, *, k: int, scale: bool) -> tuple[Params, Info]:
+    """The fit from the host's covariances if that is provably accurate, and otherwise from the rows."""
+    if measured := products.on_host(X, Y, weights, k):
+        fitted, accurate = _fit_moments(*measured, resolution, k=k, scale=scale, trailing=Y.shape[1:])
+        if accurate:
+            return fitted
+    return _fit(X, Y, weights, resolution, k=k, scale=scale)
+
+
+@program()
+def _fit_moments(
+    of_x: Moments, of_y: Moments, cross: jax.Array, resolution: Array, *, k: int, scale: bool, trailing: tuple[int, ...]
+) -> Outcome[tuple[tuple[Params, Info], jax.Array]]:
+    x, y = products.scaling(of_x, scale), products.scaling(of_y, scale)
+    covariances = products.through_correlations(of_x.scatter, x, cross * jnp.outer(y.deviation, x.deviation))
+    found = _extract(covariances, x, resolution, k)
+    params, value = _describe(found, x, y, scale, trailing)
+    is_held = (value.dtype == jnp.float64) | (precision.of_fit(found, x, y, False) <= status.EAGER_ROUNDING)
+    accurate = products.is_accurate(found, x) & is_held & jnp.isfinite(params["b"]).all()
+    fitted = status.conclude(_flip(params, linalg.signs(found.weights)), np.int32(Status.OK), k, value).value
+    return Outcome((fitted, accurate))
+
+
 @program(AXES | {"X": "nd", "Y": "n", "weights": "n", "value.weights": "kd"}, cost=lambda **_: 2)
 def _fit(
     X: Array, Y: jax.Array, weights: jax.Array, resolution: Array, *, k: int, scale: bool, fallback: bool
@@ -321,7 +347,7 @@ def _fit(
     full = products.wants_covariance(X, Y[0].size, k)
     problem = products.measure(X, Y, weights, resolution, scale, fallback, full)
     found, accurate = products.solve(_extract, k, fallback, problem)
-    params, value = _describe(found, problem, scale, Y.shape[1:])
+    params, value = _describe(found, problem.x, problem.y, scale, Y.shape[1:])
     params = _flip(params, linalg.signs(found.weights))
     code = status.first_failure(problem.status, (~(accurate & jnp.isfinite(params["b"]).all()), Status.NEEDS_X64))
     return status.conclude(params, code, k, value, precision.of_fit(found, problem.x, problem.y, fallback))
@@ -336,7 +362,9 @@ def _with_weights(
     rounding = precision.of_fit(found, problem.x, problem.y, True)
     unusable = ~jnp.isfinite(given).all(), Status.BAD_VALUES
     code = status.first_failure(problem.status, unusable, status.of_rounding(given, rounding))
-    return Outcome(status.poison(_describe(found, problem, scale, trailing), code == Status.OK), code, rounding)
+    return Outcome(
+        status.poison(_describe(found, problem.x, problem.y, scale, trailing), code == Status.OK), code, rounding
+    )
 
 
 @program(_ROWS)

@@ -311,3 +311,20 @@ def test_traced_labels_that_are_at_fault_get_their_own_status():
     params, info = jax.jit(jax.vmap(lambda y: plsda.fit(X, y, n_components=2, n_classes=3)))(lanes)
     assert_array_equal(info.status, [Status.OK, Status.BAD_LABELS, Status.MISSING_CLASS])
     assert_array_equal(np.isnan(params["w"]).all((1, 2)), ~info.ok)
+
+
+@pytest.mark.parametrize(("m", "scale"), [(0, True), (2, False)])
+def test_a_tall_fit_from_the_hosts_covariances(m, scale, dtype, rng, monkeypatch):
+    (X, Y), counts = data(20_000, 30, m), rng.integers(0, 3, 20_000)
+    expected = peer(X.repeat(counts, 0), Y.repeat(counts, 0), 4, scale)
+    monkeypatch.delattr(pls, "_fit")  # Nothing else can then give the answer.
+    params, info = pls.fit(X.astype(dtype), Y, n_components=4, scale=scale, sample_weight=counts)
+    assert info.ok and params["w"].dtype == dtype
+    assert_same(params["weights"], expected.x_weights_.T, by_precision(dtype, 1e-3, 1e-7))
+    assert_same(pls.predict(params, X), expected.predict(X), by_precision(dtype, 1e-4, 1e-7))
+
+
+def test_tall_start_and_end_times_are_left_to_the_rows(rng):
+    start, duration = 1.7e9 + rng.integers(0, 10**7, 200_000), rng.exponential(60, 200_000).round()
+    X = np.c_[start, start + duration, rng.standard_normal(200_000)]
+    assert_same(pls.predict(pls.fit(X, duration, n_components=3)[0], X), duration, 1e-4)

@@ -29,9 +29,10 @@ class Tuning(NamedTuple):
     probe_from: int  #: the fewest columns for which correlations are probed before they are measured
     pls_small: int  #: up to this size, PLS's accurate product costs no more than its quick ones
     pls_gram_columns: int  #: up to this many columns for each component, PLS gains from forming XᵀX
+    pls_on_host_from: int  #: the smallest table for which that is quicker in NumPy
     iterate_from: int  #: the fewest rows and columns, in blocks of vectors, for which PCA first iterates on X itself
     unthreaded_eigh: int  #: on a larger matrix, LAPACK's `eigh` wakes threads that then spin against XLA's
-    pca_on_host: bool  #: whether an eager PCA of tall host data forms its covariance in NumPy
+    covariance_on_host: bool  #: whether an eager call forms the covariance of tall host data in NumPy
     whiten_on_host: int  #: the largest table that ICA whitens so too; BLAS's threads would slow a longer search
 
 
@@ -50,9 +51,10 @@ CPU = Tuning(
     probe_from=200,
     pls_small=1 << 16,
     pls_gram_columns=25,
+    pls_on_host_from=1 << 19,
     iterate_from=16,
     unthreaded_eigh=64,
-    pca_on_host=True,
+    covariance_on_host=True,
     whiten_on_host=1 << 17,
 )
 ACCELERATOR = Tuning(
@@ -70,9 +72,10 @@ ACCELERATOR = Tuning(
     probe_from=4000,
     pls_small=1 << 20,
     pls_gram_columns=100,
+    pls_on_host_from=1 << 40,
     iterate_from=128,
     unthreaded_eigh=512,
-    pca_on_host=False,
+    covariance_on_host=False,
     whiten_on_host=0,
 )
 

@@ -10,12 +10,14 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxlin._core import tuning
+from jaxlin._core import arrays, tuning
 from jaxlin._core.programs import precise
 from jaxlin._core.status import Status
+from jaxlin._core.tables import Table
 from jaxlin._core.types import Array, PyTree
-from jaxlin._numerics import design, loop, moments
+from jaxlin._numerics import design, host_moments, loop, moments
 from jaxlin._numerics.design import Design
 from jaxlin._numerics.moments import Moments
 from jaxlin._numerics.sparse import design_of
@@ -124,8 +126,28 @@ def is_small(X: Array, m: int) -> bool:
 
 def wants_covariance(X: Array, m: int, k: int) -> bool:
     """Whether forming XᵀX is quicker than two products with X for each of k components."""
-    n, d = X.shape
-    return isinstance(X, jax.Array) and not is_small(X, m) and d <= min(n, tuning.current().pls_gram_columns * k)
+    return isinstance(X, jax.Array) and not is_small(X, m) and _is_tall(X, k)
+
+
+def on_host(X: Table, Y: Table, weights: Array, k: int) -> tuple[Moments, Moments, np.ndarray] | None:
+    """The moments of X and Y and their correlations (m, d), if the call is eager and NumPy finds them sooner."""
+    if X.is_sparse or not host_moments.serves((X.values, Y.values, weights)):
+        return None
+    if X.values.size < tuning.current().pls_on_host_from or not _is_tall(X.values, k):
+        return None
+    targets = Y.values.reshape(len(Y.values), -1)
+    dtype = arrays.FLOAT32 if X.values.dtype == arrays.FLOAT32 else arrays.default_float()
+    with np.errstate(all="ignore"):
+        if not (measured := host_moments.measure(targets, weights, arrays.FLOAT64)):
+            return None
+        of_y = measured[0]
+        if not (measured := host_moments.measure(X.values, weights, dtype, (targets - of_y.centre) / of_y.unit)):
+            return None
+        return jax.tree.map(lambda a: a.astype(dtype) if arrays.is_float(a) else a, (measured[0], of_y, measured[1]))
+
+
+def _is_tall(X: Array, k: int) -> bool:
+    return X.shape[1] <= min(X.shape[0], tuning.current().pls_gram_columns * k)
 
 
 def through_rows(rows: Design, k: int, quick: bool = False) -> Covariances:
@@ -156,6 +178,11 @@ def through_matrix(times: Callable[[jax.Array], jax.Array], cross: jax.Array) ->
     return Covariances(product, cross)
 
 
+def through_correlations(correlation: jax.Array, x: Scaling, cross: jax.Array) -> Covariances:
+    """The product, given the correlations (d, d) of X's columns."""
+    return through_matrix(lambda u: (u * x.deviation[None]) @ correlation * x.deviation[None], cross)
+
+
 def cross(rows: Design) -> jax.Array:
     """cov(Y, X), shape (m, d)."""
     return rows.sum_products(lambda block: block.rmatmul(block.targets.T * block.share[None]))
@@ -171,8 +198,7 @@ def solve(extract: Extract, k: int, fallback: bool, problem: Problem) -> tuple[C
     if is_small(rows.X, len(y.unit)):
         return extract(through_rows(rows, k), x, resolution, k), jnp.asarray(True)
     if correlation.ndim == 2:
-        deviation = x.deviation[None]
-        quick = through_matrix(lambda u: (u * deviation) @ correlation * deviation, cross(rows))
+        quick = through_correlations(correlation, x, cross(rows))
     else:
         quick = through_rows(_in_units(rows.replace(in_place=True), x), k, quick=True)
     found = extract(quick, x, resolution, k)
