@@ -174,7 +174,7 @@ def combine(infos: Sequence[Info | None]) -> Info:
     *earlier, last = [info for info in infos if info is not None] or [_adopted({}, None)]
     code = last.status
     for info in reversed(earlier):
-        if arrays.is_traced(info.status) or np.any(info.status):
+        if arrays.is_traced(info.status) or arrays.to_host(info.status).any():
             own = info.status.reshape(info.status.shape + (1,) * (code.ndim - info.status.ndim))
             code = arrays.namespace(own, code).where(own != 0, own, code)
     return last if code is last.status else last._replace(ok=code == 0, status=code)
