@@ -208,3 +208,11 @@ def test_large_routes_under_strict_promotion(shape, options):
     with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         for fit in (logistic.fit, functools.partial(softmax.fit, n_classes=4)):
             assert jax.eval_shape(functools.partial(fit, **options), X, y)[0]["w"].dtype == np.float32
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_one_row_with_its_own_indicator_is_separation_in_any_units(seed):
+    X, y = labelled(1500, 50, seed=seed, strength=3)
+    X[:, 0] = 2 + 3 * (np.arange(1500) == seed)
+    with pytest.raises(jaxlin.ConvergenceError, match="separable"):
+        logistic.fit(np.float32(X), y)

@@ -12,6 +12,7 @@ import jaxlin
 
 sys.path.append(str(Path(__file__).parents[1]))  # Last, so that an installed jaxlin is still the one under test.
 from benchmarks import judges, r_datasets
+from benchmarks.suites import stress
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +46,8 @@ def test_the_judges_notice_a_fit_of_slightly_different_data(fit, tables, monkeyp
 )
 def test_tables_whose_rows_saturate_long_before_the_optimum(name, fit, expected):
     assert r_datasets.verdicts(fit, {name: r_datasets.load(name)}) == {name: expected}
+
+
+@pytest.mark.parametrize("seed", [11, 25])
+def test_a_ridge_still_counts_on_wide_float32_data_in_vast_units(seed):
+    assert stress.JUDGES["logistic, l2=1"](*stress.problem(seed, 40, 150, "float32")) == judges.RIGHT

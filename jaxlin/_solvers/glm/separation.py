@@ -52,22 +52,26 @@ def overlap_step(
         grad = beyond @ grad
     else:
         pairs = jnp.array([[1], [0]], jnp.int32)
-    rows = tuning.current().gram_rows
+    # A short step is a proof only if the gradient's rounding errors could not have shortened it.
+    offsets = jnp.where(objective.active, append(jnp.abs(design.centre / design.scale)[None], 0), 0)
+    size = 1 + offsets if design.in_place else 1
+    noise = jnp.sign(linalg.fixed_normal(grad.shape, eye.dtype)) * size * jnp.finfo(eye.dtype).eps * point.loss
+    right, rows = jnp.stack([grad, noise], axis=1), tuning.current().gram_rows
     grams = design.sum_blocks(_pair_grams, objective, point.theta, basis, pairs, rows=rows, stride=stride)
     if basis is None:
         used, penalty, margin = objective.active[0], eye * floor, objective.least_curvature
     else:
         used, penalty = basis.used, (basis.vectors * floor) @ basis.vectors.T
-        grad, margin = grad @ basis.vectors.T, 100 * jnp.finfo(eye.dtype).eps
+        right, margin = right @ basis.vectors.T, 100 * jnp.finfo(eye.dtype).eps
     matrices = jnp.where(
         (used[:, None] & used[None])[None], grams * (1 - eye * margin)[None] + penalty[None], eye[None]
     )
     lower = linalg.cholesky(matrices)
-    half = linalg.solve_lower(lower, jnp.where(used[None], grad, 0)[..., None])
-    step = linalg.solve_lower(lower, half, transposed=True)[..., 0]
-    step = step if basis is None else step @ basis.vectors
-    longest = design.sum_products(_longest_move, step, largest=True)
-    return jnp.isfinite(step).all() & (longest < SMALL_MOVE), (half**2).sum()
+    half = linalg.solve_lower(lower, jnp.where(used[None, None], right, 0).mT)
+    steps = linalg.solve_lower(lower, half, transposed=True).mT.reshape(-1, len(eye))
+    steps = steps if basis is None else steps @ basis.vectors
+    longest = design.sum_products(_longest_moves, steps, largest=True).reshape(-1, 2).sum(1).max()
+    return jnp.isfinite(steps).all() & (longest < SMALL_MOVE), (half[..., 0] ** 2).sum()
 
 
 def _spanning_tree(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -103,8 +107,8 @@ def _pair_grams(
     return hessian.weighted_grams(rows, weights * block.share[None])
 
 
-def _longest_move(step: jax.Array, block: Design) -> jax.Array:
-    return jnp.where(block.share[None] != 0, jnp.abs(linear(step, block)), 0).max()
+def _longest_moves(steps: jax.Array, block: Design) -> jax.Array:
+    return jnp.where(block.share[None] != 0, jnp.abs(linear(steps, block)), 0).max(1)
 
 
 def _class_moves(objective: Objective, directions: jax.Array, block: Design) -> tuple[jax.Array, jax.Array]:

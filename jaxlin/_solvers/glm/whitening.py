@@ -55,7 +55,8 @@ def whiten(design: Design, objective: Objective, resolution: jax.Array, run: Arr
     own_noise = jnp.full(d, eps, design.dtype)
     (vectors, deviations), _ = spectrum.diagonalise(whole, remeasure, own_noise, d, run, iterate=design.iterate)
     white = vectors * unit[None] * jnp.where(deviations > 0, 1 / deviations, 0)[:, None]
-    doubtful = (deviations > 0) & linalg.is_null(deviations, vectors, objective.noise[0, :-1] * unit)
+    is_held = white**2 @ ridge > 0.5
+    doubtful = (deviations > 0) & ~is_held & linalg.is_null(deviations, vectors, objective.noise[0, :-1] * unit)
 
     def score_test() -> tuple[jax.Array, jax.Array]:
         means, classes, products, squares = design.sum_products(_score_sums, objective, white)
