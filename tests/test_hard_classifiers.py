@@ -216,3 +216,13 @@ def test_one_row_with_its_own_indicator_is_separation_in_any_units(seed):
     X[:, 0] = 2 + 3 * (np.arange(1500) == seed)
     with pytest.raises(jaxlin.ConvergenceError, match="separable"):
         logistic.fit(np.float32(X), y)
+
+
+def test_firths_fit_in_several_blocks_solves_the_modified_score_equations():
+    X, y = labelled(40_000, 40)
+    X[:, 0] = np.arange(40_000) == 39_999  # Only the penalty keeps this weight finite.
+    params, A = logistic.fit(X, y, firth=True)[0], np.c_[X, np.ones(40_000)]
+    p = expit(X @ np.asarray(params["w"], float) + float(params["b"]))
+    inverse = np.linalg.inv(A.T * (p * (1 - p)) @ A)
+    leverage = p * (1 - p) * (A @ inverse * A).sum(1)
+    assert_allclose(inverse @ A.T @ (y - p + leverage * (0.5 - p)), 0, atol=2e-3)

@@ -1,7 +1,6 @@
 """Streamed fits of float32 rows with 50 columns, in batches of 50,000. Each size runs in its own process."""
 
 import multiprocessing
-import resource
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from sklearn.decomposition import IncrementalPCA
 
 from benchmarks.harness import features, seconds
+from benchmarks.suites.growth import megabytes
 from jaxlin import logistic, pca, streaming
 
 BATCH = 50_000
@@ -32,7 +32,7 @@ def measure(n):
     classify = partial(streaming.logistic, partial(source, True), l2=n / len(X), progress=False)
     found = reduce()[0]["explained_variance"], classify()[0]["w"]
     times = seconds(reduce), seconds(classify)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = megabytes("VmHWM")
     expected = pca.fit(X, n_components=10)[0]["explained_variance"], logistic.fit(X, y, l2=1.0)[0]["w"]
     errors = " | ".join(f"{np.abs(a - b).max() / np.abs(b).max():.0e}" for a, b in zip(found, expected))
     peer = seconds(incremental)

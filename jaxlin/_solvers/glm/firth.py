@@ -6,8 +6,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxlin._core import tuning
 from jaxlin._numerics import linalg
-from jaxlin._numerics.design import Design, usable
+from jaxlin._numerics.design import Dense, Design, usable
 from jaxlin._solvers.glm import whitening
 from jaxlin._solvers.glm.objective import Objective, Point, linear, pull_back, with_offset
 from jaxlin._solvers.glm.whitening import Basis
@@ -25,21 +26,53 @@ def penalty(design: Design, basis: Basis, n: jax.Array) -> Callable[[jax.Array],
     white = linalg.append(standardized, 1) @ basis.vectors.T
 
     def log_det(weights: jax.Array) -> jax.Array:
-        information = (white * weights[:, None]).T @ white + jnp.diag(~basis.used).astype(white.dtype)
-        return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(information))).sum()
+        return _log_det(_factor((white * weights[:, None]).T @ white, basis))
 
     at_zero = log_det(design.share)
-    return lambda z: (at_zero - log_det(4 * design.share * jax.nn.sigmoid(z[0]) * jax.nn.sigmoid(-z[0]))) / (2 * n)
+    return lambda z: (at_zero - log_det(_weights(design.share, z))) / (2 * n)
 
 
 def penalised(
     evaluate: Callable[[jax.Array], Point], design: Design, basis: Basis, n: jax.Array
 ) -> Callable[[jax.Array], Point]:
-    """`evaluate` with the penalty added."""
-    value_and_slope = jax.value_and_grad(penalty(design, basis, n))
+    """`evaluate` with the penalty added, whose slope in a row's logit is h (p - ½) / n for its leverage h.
+
+    Unlike `penalty`, which is there to be differentiated, it reads the rows in blocks and copies none.
+    """
+    rows = tuning.current().gram_rows
+
+    def factor(theta: jax.Array | None) -> jax.Array:
+        def information(block: Dense) -> jax.Array:
+            weights = block.share if theta is None else _weights(block.share, with_offset(linear(theta, block), block))
+            return linalg.gram(basis.rows(block) * jnp.sqrt(weights)[:, None])
+
+        return _factor(design.sum_blocks(information, rows=rows), basis)
+
+    at_zero = _log_det(factor(None))
 
     def at(theta: jax.Array) -> Point:
-        point, (value, slope) = evaluate(theta), value_and_slope(with_offset(linear(theta, design), design))
-        return point._replace(loss=point.loss + value, grad=point.grad + pull_back(slope, design))
+        point, lower = evaluate(theta), factor(theta)
+        white = basis._replace(vectors=linalg.solve_lower(lower, basis.vectors))
+
+        def slope(block: Dense) -> jax.Array:
+            z = with_offset(linear(theta, block), block)
+            leverage = _weights(block.share, z) * (white.rows(block) ** 2).sum(1)
+            return pull_back(leverage[None] * jnp.tanh(z / 2) / (2 * n), block)
+
+        value = (at_zero - _log_det(lower)) / (2 * n)
+        return point._replace(loss=point.loss + value, grad=point.grad + design.sum_blocks(slope, rows=rows))
 
     return at
+
+
+def _weights(share: jax.Array, z: jax.Array) -> jax.Array:
+    """The rows' weights (n,) in the information, which at z = 0 are their shares."""
+    return 4 * share * jax.nn.sigmoid(z[0]) * jax.nn.sigmoid(-z[0])
+
+
+def _factor(information: jax.Array, basis: Basis) -> jax.Array:
+    return jnp.linalg.cholesky(information + jnp.diag(~basis.used).astype(information.dtype))
+
+
+def _log_det(lower: jax.Array) -> jax.Array:
+    return 2 * jnp.log(jnp.diagonal(lower)).sum()
