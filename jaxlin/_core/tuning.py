@@ -18,7 +18,7 @@ class Tuning(NamedTuple):
     block: int  #: a block of rows, which on a CPU stays in cache with its temporaries
     gram_rows: int  #: the fewest rows in a block for which a Gram product outweighs adding it up
     split_gram_from: int  #: the fewest columns for which a Gram product gains from its symmetry
-    cached: int  #: a larger matrix is read from memory for each product
+    rows_on_left_from: int  #: the smallest X that is put on the left of a product, where XLA does not repack it
     lanes: int  #: the working memory of the lanes of a `vmap` that run together
     lanes_in_turn: bool  #: whether a path's lanes run one by one, each from the answer of the one before
     splits_in_turn: int  #: the smallest table for which a pipeline is cross-validated one split at a time
@@ -40,7 +40,7 @@ CPU = Tuning(
     block=1 << 19,
     gram_rows=2048,
     split_gram_from=320,
-    cached=1 << 22,
+    rows_on_left_from=1 << 19,
     lanes=1 << 20,
     lanes_in_turn=True,
     splits_in_turn=1 << 15,
@@ -61,7 +61,7 @@ ACCELERATOR = Tuning(
     block=1 << 40,
     gram_rows=2048,
     split_gram_from=1 << 30,
-    cached=1 << 40,
+    rows_on_left_from=1 << 40,
     lanes=1 << 30,
     lanes_in_turn=False,
     splits_in_turn=1 << 40,

@@ -42,7 +42,7 @@ def times_transposed(vectors: jax.Array, X: jax.Array) -> jax.Array:
     """vectors @ X.T, for vectors (k, d) and X (n, d)."""
 
     def product(vectors: jax.Array, X: jax.Array) -> jax.Array:
-        if isinstance(X.size, int) and X.size >= tuning.current().cached:
+        if isinstance(X.size, int) and X.size >= tuning.current().rows_on_left_from:
             return barrier(X @ barrier(vectors.T)).T  # XLA repacks the right-hand matrix, so that is the small one.
         return jnp.tensordot(vectors, X, (1, 1))
 
