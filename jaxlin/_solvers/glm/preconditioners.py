@@ -78,7 +78,9 @@ def spectral(objective: Objective, spectrum: Spectrum) -> Preconditioner:
 
     if objective.lasso is None:
         return _with_intercept(objective, invert)
-    correlation = (vectors.T * values[None]) @ vectors
+    is_identity = (values == 1).all()  # as after a probe, which would be in vain if this product followed it
+    eye = jnp.eye(len(values), dtype=values.dtype)
+    correlation = loop.otherwise(is_identity, eye, lambda: (vectors.T * values[None]) @ vectors)
 
     def proximal(point: Point, grad: jax.Array) -> jax.Array:
         curvature = point.curvature[:, None]
