@@ -226,3 +226,15 @@ def test_firths_fit_in_several_blocks_solves_the_modified_score_equations():
     inverse = np.linalg.inv(A.T * (p * (1 - p)) @ A)
     leverage = p * (1 - p) * (A @ inverse * A).sum(1)
     assert_allclose(inverse @ A.T @ (y - p + leverage * (0.5 - p)), 0, atol=2e-3)
+
+
+def test_proportions_just_below_one_mirror_those_just_above_zero():
+    X, _ = labelled(200, 3)
+    params, _ = logistic.fit(X, expit(17 + X @ [0.5, -0.2, 0]))
+    assert_allclose(params["w"], [0.5, -0.2, 0], atol=1e-3)
+
+
+def test_a_vast_offset_changes_only_the_intercept():
+    (X, y), offset = labelled(200, 3), np.full(200, 1e6)
+    found = logistic.predict_proba(logistic.fit(X, y, offset=offset)[0], X, offset=offset)
+    assert_allclose(found, logistic.predict_proba(reference_fit(X, y), X), atol=1e-4)

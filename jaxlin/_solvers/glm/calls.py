@@ -63,7 +63,8 @@ def fit(
     lenient = arguments.flag(allow_unconverged, "allow_unconverged")
     if optimizer is None:
         _require_penalty_if_vast(inputs)
-        static = {"form": form, "allow_unconverged": lenient} | ({"fallback": True} if form.firth else {})
+        is_hard = form.firth or _is_nearly_one(inputs.y.values, form.family)
+        static = {"form": form, "allow_unconverged": lenient} | ({"fallback": True} if is_hard else {})
         params, info = _fit(inputs, weights, start, *limits, **static)
     elif inputs.l1 is None:
         static = {"form": form, "optimizer": arguments.optimizer(optimizer), "allow_unconverged": True}
@@ -264,6 +265,11 @@ def _objective(problem: Problem, form: Form) -> Callable[[Params], jax.Array]:
         return derivatives.loss(problem, form, append(w, b[:, None] if form.fit_intercept else 0), problem.design)
 
     return value
+
+
+def _is_nearly_one(y: Array, family: Family) -> bool:
+    """Whether float32 would round away what these proportions lack of 1."""
+    return family.n_logits == 1 and isinstance(y, np.ndarray) and y.dtype == np.float64 and 1 - 1e-4 < y.mean() < 1
 
 
 def _require_penalty_if_vast(inputs: Inputs) -> None:

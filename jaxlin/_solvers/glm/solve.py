@@ -74,7 +74,7 @@ def solve(problem: Problem, moments: Moments, start: Params | None, limits: Limi
 
     w, b = from_theta(design, found.theta)
     b = b - b.mean() if form.family.is_redundant else b  # A lasso leaves the classes' mean weight apart from 0.
-    rounding = FLOAT32_EPS * (jnp.abs(w) @ moments.size).max()
+    rounding = FLOAT32_EPS * jnp.maximum(jnp.abs(w) @ moments.size, jnp.abs(b)).max()  # b may cancel an offset.
     rounding = jnp.where(moments.size.max() > 1e32, 1, rounding)  # Its weight could underflow.
     ran_out = fallback & (found.n_iter >= limits.max_iter)
     coarse = (theta.dtype == jnp.float32) & (~ran_out | (rounding > EAGER_ROUNDING))
