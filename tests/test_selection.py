@@ -304,8 +304,10 @@ def test_rmse_and_r2_of_proportions_score_the_probabilities(rng):
     shares = rng.binomial(10, 1 / (1 + np.exp(-X[:, 0]))) / 10
     options = {"folds": FOLDS, "metric": ["r2", "rmse"], "pooled": True, "predictions": True}
     found = model_selection.cross_validate(logistic, X, shares, **options)
-    assert_allclose(found["r2"].mean, peer_metrics.r2_score(shares, found["r2"].predictions), rtol=1e-5)
-    assert_allclose(found["rmse"].mean, peer_metrics.root_mean_squared_error(shares, found["r2"].predictions), 1e-5)
+    assert_allclose(found["r2"].mean, peer_metrics.r2_score(shares, np.asarray(found["r2"].predictions)), rtol=1e-5)
+    assert_allclose(
+        found["rmse"].mean, peer_metrics.root_mean_squared_error(shares, np.asarray(found["r2"].predictions)), 1e-5
+    )
 
 
 def test_labels_in_columns_are_stratified_like_any_others():
