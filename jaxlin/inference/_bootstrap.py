@@ -179,7 +179,9 @@ def _multinomial(key: jax.Array, counts: jax.Array) -> jax.Array:
         remaining = total - drawn.sum(dtype=jnp.int32)
         left = remaining.astype(share.dtype)
         more = jax.random.poisson(own, share * jnp.maximum(left - 2 * jnp.sqrt(left), 0.8 * left), dtype=jnp.int32)
-        return key, jnp.where(more.sum(dtype=jnp.int32) <= remaining, drawn + more, drawn)
+        # With some of XLA's code generators, JAX's sampler now and then returns -1.
+        fits = (more.sum(dtype=jnp.int32) <= remaining) & (more >= 0).all()
+        return key, jnp.where(fits, drawn + more, drawn)
 
     start = key, jnp.zeros(len(counts), jnp.int32)
     drawn = loop.while_loop(lambda state: state[1].sum(dtype=jnp.int32) < total, add, start)[1]
