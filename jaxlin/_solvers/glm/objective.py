@@ -95,6 +95,11 @@ def is_readable(design: Design, objective: Objective) -> Array:
     return (near | ~objective.active[0, :-1]).all() if design.in_place else True
 
 
+def distances_from_zero(design: Design, objective: Objective) -> jax.Array:
+    """Each active column's centre over its scale (1, d + 1), by which reading it uncentred magnifies rounding."""
+    return jnp.where(objective.active, append(jnp.abs(design.centre / design.scale)[None], 0), 0)
+
+
 def to_theta(design: Design, w: jax.Array, b: jax.Array) -> jax.Array:
     """Coefficients from w (L, d) and b (L,) in the data's units."""
     return append(w * design.scale[None], (b + w @ design.centre)[:, None])

@@ -10,7 +10,14 @@ import jax.numpy as jnp
 from jaxlin._core.types import Array
 from jaxlin._numerics import lbfgs, loop
 from jaxlin._numerics.design import Design
-from jaxlin._solvers.glm.objective import Objective, Point, Preconditioner, first_step_length, logit_error
+from jaxlin._solvers.glm.objective import (
+    Objective,
+    Point,
+    Preconditioner,
+    distances_from_zero,
+    first_step_length,
+    logit_error,
+)
 
 
 class Limits(NamedTuple):
@@ -67,8 +74,7 @@ def descend(
     """
     zero, eps, smooth = jnp.zeros((), theta.dtype), jnp.finfo(theta.dtype).eps, objective.lasso is None
     # Sparse rows are centred after each product, which loses the digits by which a centre exceeds its scale.
-    offsets = jnp.where(objective.active[0, :-1], jnp.abs(design.centre) / design.scale, 0)
-    noise = jnp.minimum(4 * eps * offsets.max(), 1e-4) if design.is_sparse else 0
+    noise = jnp.minimum(4 * eps * distances_from_zero(design, objective).max(), 1e-4) if design.is_sparse else 0
 
     def step(state: _State) -> tuple[_State, jax.Array]:
         old, move = state.point, state.length * state.direction

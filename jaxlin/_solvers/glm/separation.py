@@ -12,7 +12,7 @@ from jaxlin._numerics import linalg, loop
 from jaxlin._numerics.design import Dense, Design
 from jaxlin._numerics.linalg import append
 from jaxlin._solvers.glm import hessian
-from jaxlin._solvers.glm.objective import Objective, Point, linear, terms_at, with_offset
+from jaxlin._solvers.glm.objective import Objective, Point, distances_from_zero, linear, terms_at, with_offset
 from jaxlin._solvers.glm.whitening import Basis
 
 #: While no margin moves further than this the Hessian holds, and a Newton step that short proves the optimum finite.
@@ -53,8 +53,7 @@ def overlap_step(
     else:
         pairs = jnp.array([[1], [0]], jnp.int32)
     # A short step is a proof only if the gradient's rounding errors could not have shortened it.
-    offsets = jnp.where(objective.active, append(jnp.abs(design.centre / design.scale)[None], 0), 0)
-    size = 1 + offsets if design.in_place else 1
+    size = 1 + distances_from_zero(design, objective) if design.in_place else 1
     noise = jnp.sign(linalg.fixed_normal(grad.shape, eye.dtype)) * size * jnp.finfo(eye.dtype).eps * point.loss
     right, rows = jnp.stack([grad, noise], axis=1), tuning.current().gram_rows
     grams = design.sum_blocks(_pair_grams, objective, point.theta, basis, pairs, rows=rows, stride=stride)
